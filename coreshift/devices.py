@@ -1,0 +1,36 @@
+"""Choose the device and the precision, by the same code on CUDA and on the CPU."""
+
+from dataclasses import dataclass
+
+import torch
+
+from coreshift.config.images import Precision
+from coreshift.errors import CoreshiftError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    bf16: bool
+
+    @classmethod
+    def choose(cls, device: str, precision: Precision) -> "Hardware":
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        if device != "cpu" and not torch.cuda.is_available():
+            raise CoreshiftError(f"The device `{device}` is not available here. Use auto or cpu.")
+        return cls(device, has_bf16(device) if precision == "auto" else precision == "bf16")
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(torch.device(self.device).type, torch.bfloat16, enabled=self.bf16)
+
+
+def has_bf16(device: str) -> bool:
+    """True only for native bf16: emulating it is slower than fp32."""
+    if device == "cpu":
+        return torch.cpu._is_avx512_bf16_supported()
+    return torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def full_precision(tensor: torch.Tensor) -> torch.autocast:
+    return torch.autocast(tensor.device.type, enabled=False)

@@ -1,0 +1,25 @@
+"""Where a project keeps what the stages make. dvc.yaml names the same paths."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Layout:
+    pair: str
+    root: Path = Path()
+
+    def store(self, name: str) -> Path:
+        return self.root / "data" / "stores" / self.pair / f"{name}.zarr"
+
+    @property
+    def links(self) -> Path:
+        return self.root / "data" / "links" / self.pair
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results" / "pairs" / self.pair
+
+    @property
+    def contact_sheet(self) -> Path:
+        return self.results / "contact_sheet.png"

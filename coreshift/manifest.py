@@ -1,0 +1,42 @@
+"""The checksums and format version that mark a store or a model as whole."""
+
+import json
+from pathlib import Path
+
+from coreshift.errors import CoreshiftError, bullets
+from coreshift.hashing import digest, file_digest
+
+NAME = "manifest.json"
+
+
+def seal(folder: Path, kind: str, version: int) -> None:
+    files = {
+        path.relative_to(folder).as_posix(): file_digest(path) for path in sorted(folder.rglob("*")) if path.is_file()
+    }
+    (folder / NAME).write_text(json.dumps({"kind": kind, "format": version, "files": files}, indent=1))
+
+
+def verify(folder: Path, kind: str, version: int, remedy: str) -> str:
+    """Check every file against the manifest, and return one hash of the whole folder."""
+    if not folder.is_dir():
+        raise CoreshiftError(f"There is no {kind} at {folder}. {remedy}")
+    try:
+        manifest = json.loads((folder / NAME).read_bytes())
+        found, newer, files = manifest["kind"], manifest["format"] > version, dict(manifest["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise CoreshiftError(f"{folder} is not a whole {kind}: {NAME} is missing or damaged. {remedy}") from None
+    if found != kind:
+        raise CoreshiftError(f"{folder} is a {found}, not a {kind}.")
+    if newer:
+        raise CoreshiftError(
+            f"{folder} has {kind} format {manifest['format']}, newer than the format {version} that this "
+            "coreshift reads. Upgrade coreshift."
+        )
+    damaged = [
+        name
+        for name, expected in files.items()
+        if not (folder / name).is_file() or file_digest(folder / name) != expected
+    ]
+    if damaged:
+        raise CoreshiftError(f"The {kind} {folder} is damaged. {remedy} Missing or changed:{bullets(damaged)}")
+    return digest(sorted(files.items()))

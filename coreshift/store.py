@@ -1,0 +1,98 @@
+"""Sharded Zarr v3 stores: the only place where the pipeline and the trainer meet."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.codecs import BloscCodec
+
+from coreshift import manifest
+from coreshift.atomic import replacing
+from coreshift.errors import CoreshiftError
+
+FORMAT = 1
+CHUNK_BYTES = 2**20
+SHARD_BYTES = 2**27
+MAX_SHARDS = 32
+
+Pixels = NDArray[np.uint8]
+Columns = dict[str, list[Any]]
+
+
+class StoreWriter:
+    def __init__(self, group: zarr.Group) -> None:
+        self.group = group
+
+    def add(self, name: str, shape: tuple[int, ...], rows: Iterable[Pixels], columns: Columns) -> None:
+        """Write a set of uint8 rows, one shard at a time. `columns` may fill up while `rows` is read."""
+        count, *row_shape = shape
+        row_bytes = math.prod(row_shape)
+        chunk = max(1, min(count, CHUNK_BYTES // row_bytes))
+        shard = min(max(count, 1), max(SHARD_BYTES // row_bytes, count / MAX_SHARDS))
+        shard = chunk * math.ceil(shard / chunk)
+        array = self.group.create_array(
+            name,
+            shape=shape,
+            dtype="uint8",
+            chunks=(chunk, *row_shape),
+            shards=(shard, *row_shape),
+            compressors=BloscCodec(cname="lz4", clevel=3),
+        )
+        buffer = np.empty((shard, *row_shape), np.uint8)
+        for index, row in zip(range(count), rows, strict=True):
+            filled = index % shard + 1
+            buffer[filled - 1] = row
+            if filled == shard or index == count - 1:
+                array[index + 1 - filled : index + 1] = buffer[:filled]
+        array.attrs.update(columns)
+        self.group.attrs["sets"] = [*self.group.attrs["sets"], name]  # type: ignore[misc]
+
+
+@contextmanager
+def write_store(path: Path, attributes: Mapping[str, Any]) -> Iterator[StoreWriter]:
+    with replacing(path) as folder:
+        yield StoreWriter(zarr.create_group(folder, attributes={"format": FORMAT, "sets": [], **attributes}))
+        # Zarr reads a missing shard as zeros, so only the manifest can tell that a store is whole.
+        manifest.seal(folder, "store", FORMAT)
+
+
+class RowSet:
+    """One named set of a store: uint8 rows, and columns that describe each row."""
+
+    def __init__(self, array: "zarr.Array[Any]") -> None:
+        self.array = array
+        self.columns: dict[str, Any] = dict(array.attrs)
+
+    def __len__(self) -> int:
+        return self.array.shape[0]
+
+    def take(self, rows: Sequence[int]) -> Pixels:
+        return np.asarray(self.array.oindex[np.asarray(rows, np.intp)])
+
+    def batches(self, size: int) -> Iterator[Pixels]:
+        block = size * math.ceil(8 * self.array.chunks[0] / size)
+        for start in range(0, len(self), block):
+            rows = np.asarray(self.array[start : start + block])
+            yield from (rows[offset : offset + size] for offset in range(0, len(rows), size))
+
+
+class Store:
+    """A verified store, opened for reading."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.digest = manifest.verify(path, "store", FORMAT, "Run `dvc repro` or `dvc pull` to restore it.")
+        self._group = zarr.open_group(path, mode="r")
+        self.attributes: dict[str, Any] = dict(self._group.attrs)
+        self.sets: list[str] = self.attributes["sets"]
+
+    def __getitem__(self, name: str) -> RowSet:
+        array = self._group.get(name)
+        if not isinstance(array, zarr.Array):
+            raise CoreshiftError(f"The store {self.path} has no set `{name}`.")
+        return RowSet(array)
