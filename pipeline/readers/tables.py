@@ -1,0 +1,92 @@
+"""Images labelled by the rows of a table."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from coreshift.config.datasets import Table
+from coreshift.files import find_images
+
+from ..samples import Listing, Sample, Side, SourceError
+from .folders import matches
+from .rows import Row, fold, fold_value, read_rows
+
+PLACEHOLDER = re.compile(r"\{([^{}:]+)(?::(.?[<>]\d+))?\}")
+TABLE_NAME = "table"  # a column that every row has: the name of its file
+
+
+def read_table(source: Table) -> Listing:
+    root = Path(source.root)
+    if not (root / source.images).is_dir():
+        raise SourceError("images", f"the folder {root / source.images} is missing. Correct the path.")
+    template = source.image if "{" in source.image else f"{{{source.image}}}"
+    index = _index(root / source.images, root)
+    normal, novel, ignore = ({*map(fold_value, values)} for values in (source.normal, source.novel, source.ignore))
+    listing, labels = Listing(), set()
+    seen: dict[Path, tuple[str, Sample]] = {}
+    for place, row in _rows(source, template):
+        label = fold_value(row[fold(source.label)])
+        if label in ignore or not _selected(row, source.where):
+            continue
+        labels.add(label)
+        name = _fill(template, row)
+        paths = index.get(fold(Path(name.replace("\\", "/")).as_posix()), [])
+        paths = [path for path in paths if name in (path.name, path.stem)] or paths
+        if not paths:
+            listing.unusable.append(f"{place}: no image `{name}` under {root / source.images}")
+        elif len(paths) > 1:
+            raise SourceError(
+                "image",
+                f"{place}: `{name}` could be {paths[0]} or {paths[1]}. Narrow `images`, or give the extension.",
+            )
+        elif not label or (novel and label not in normal | novel):
+            listing.unusable.append(f"{place}: the label `{label}` is not in `normal`, `novel` or `ignore`")
+        else:
+            side: Side | None = ("train" if _selected(row, source.train) else "test") if source.train else None
+            patient = fold(row[fold(source.patient)]) if source.patient else ""
+            sample = Sample(paths[0].as_posix(), paths[0], label not in normal, label, side, patient)
+            first, earlier = seen.setdefault(paths[0], (place, sample))
+            if (earlier.novel, earlier.side) != (sample.novel, sample.side):
+                raise SourceError("table", f"{first} and {place} disagree about `{name}`. Correct one of them.")
+    if not labels:
+        raise SourceError("where" if source.where else "table", "no row is selected. Correct the values.")
+    for key, values in (("normal", normal), ("novel", novel)):
+        if values and not values & labels:
+            found = ", ".join(sorted(labels)[:20])
+            raise SourceError(key, f"no row has that value in `{source.label}`. Use one of: {found}.")
+    listing.samples = [sample for _, sample in seen.values()]
+    return listing
+
+
+def _rows(source: Table, template: str) -> Iterator[tuple[str, Row]]:
+    needed = {match[1]: "image" for match in PLACEHOLDER.finditer(template)} | {source.label: "label"}
+    needed |= dict.fromkeys(source.where, "where") | dict.fromkeys(source.train, "train")
+    needed |= {source.patient: "patient"} if source.patient else {}
+    needed.pop(TABLE_NAME, None)
+    for pattern in source.table:
+        paths = [path for path in matches(Path(source.root), pattern) if path.is_file()]
+        if not paths:
+            raise SourceError("table", f"the file {Path(source.root, pattern)} is missing. Correct the path.")
+        for path in paths:
+            for line, row in read_rows(path, needed, source.columns).items():
+                yield f"{path}, line {line}", {TABLE_NAME: path.name, **row}
+
+
+def _fill(template: str, row: Row) -> str:
+    return PLACEHOLDER.sub(lambda match: format(row[fold(match[1])], match[2] or ""), template)
+
+
+def _selected(row: Row, conditions: dict[str, tuple[str, ...]]) -> bool:
+    return all(fold_value(row[fold(column)]) in map(fold_value, values) for column, values in conditions.items())
+
+
+def _index(folder: Path, root: Path) -> dict[str, list[Path]]:
+    """Each image under every tail of its path, with and without the extension."""
+    index = defaultdict(list)
+    for path in find_images(folder):
+        parts = path.relative_to(root).parts
+        tails = ["/".join(parts[start:]) for start in range(len(parts))]
+        for name in {*tails, *(tail.removesuffix(path.suffix) for tail in tails)}:
+            index[fold(name)].append(path)
+    return index
