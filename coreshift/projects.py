@@ -1,0 +1,108 @@
+"""`coreshift init` and `coreshift preset`: make a DVC project, and change its settings."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from coreshift.atomic import replacing
+from coreshift.config import params
+from coreshift.config.schema import choices, read_yaml, validate
+from coreshift.errors import CoreshiftError
+
+IGNORED = ("/.code/", "/.cache/", "/data/", "/runs/", "/models/", "/results/")
+
+
+def init(folder: Path) -> None:
+    files = ("params.yaml", "datasets.yaml", "dvc.yaml")
+    if taken := [name for name in files if (folder / name).exists()]:
+        if (folder / "code.yaml").exists() and read_yaml(folder / "code.yaml").get("code", {}).get(
+            "shared"
+        ) == ".code/shared":
+            _link_code(folder)
+            print(f"{folder} is already a project. It now points at this installation of coreshift.")
+            return
+        raise CoreshiftError(f"{folder} already holds {', '.join(taken)}. Choose another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    if subprocess.run(["git", "rev-parse"], cwd=folder, capture_output=True).returncode:
+        _run(folder, "git", "init", "--quiet")
+    if not (folder / ".dvc").exists():
+        _run(
+            folder,
+            sys.executable,
+            "-m",
+            "dvc",
+            "init",
+            "--quiet",
+            *([] if (folder / ".git").exists() else ["--subdir"]),
+        )
+    _run(folder, sys.executable, "-m", "dvc", "config", "core.analytics", "false")
+    _run(folder, sys.executable, "-m", "dvc", "config", "core.check_update", "false")
+    for name in files:
+        shutil.copyfile(params.TEMPLATE / name, folder / name)
+    (folder / "code.yaml").write_text(
+        "code: {shared: .code/shared, pipeline: .code/pipeline, trainer: .code/trainer}\n"
+    )
+    _append(folder / ".gitignore", *IGNORED)
+    _append(folder / ".dvcignore", "__pycache__")
+    for side in ("pipeline", "trainer"):
+        _append(folder / "weights" / side / ".gitignore", "*", "!.gitignore")
+    (folder / "data" / "raw").mkdir(parents=True, exist_ok=True)
+    _link_code(folder)
+    print(f"Made a project in {folder}. Run `dvc repro` there.")
+
+
+def _link_code(folder: Path) -> None:
+    """The stages depend on the installed source through these links, so an upgrade invalidates them."""
+    from coreshift import pipeline, trainer
+
+    (folder / ".code").mkdir(exist_ok=True)
+    for name, source in (
+        ("shared", __file__),
+        ("pipeline", pipeline.__file__),
+        ("trainer", trainer.__file__),
+    ):
+        (folder / ".code" / name).unlink(missing_ok=True)
+        (folder / ".code" / name).symlink_to(Path(source).parent, target_is_directory=True)
+
+
+def _append(path: Path, *lines: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        file.write("\n" * bool(file.tell()) + "\n".join(lines) + "\n")
+
+
+def _run(folder: Path, *command: str) -> None:
+    result = subprocess.run(
+        command,
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        env=os.environ | {"DVC_NO_ANALYTICS": "1", "PYTHONSAFEPATH": "1"},
+    )
+    if result.returncode:
+        raise CoreshiftError(f"`{' '.join(command)}` failed in {folder}: {result.stderr.strip()}")
+
+
+def preset(name: str) -> dict[str, Any]:
+    presets = {path.stem: path for path in sorted((params.TEMPLATE / "presets").glob("*.yaml"))}
+    if name not in presets:
+        raise CoreshiftError(f"There is no preset `{name}`. {choices(name, presets)}")
+    return read_yaml(presets[name])
+
+
+def edit_params(changes: Mapping[str, Any], file: Path = params.FILE) -> None:
+    """Change values in params.yaml, and keep its comments."""
+    read_yaml(file)  # for its messages
+    yaml = YAML()
+    yaml.width = 120
+    yaml.representer.add_representer(type(None), lambda out, _: out.represent_scalar("tag:yaml.org,2002:null", "null"))
+    data = params.change(yaml.load(file), changes)
+    validate(params.Params, data, file)
+    with replacing(file) as new:
+        yaml.dump(data, new)

@@ -1,0 +1,1 @@
+"""Zarr stores to fitted detectors, scores, metrics and the report."""

@@ -1,0 +1,108 @@
+"""CTS: A Contrastive Teacher-Student Framework for Novelty Detection under Style Shifts.
+
+The student learns to agree with a frozen teacher on normal images and to disagree on their A-OOD twins.
+score(x) = 1 - cos(student(x), teacher(x))
+"""
+
+import math
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from coreshift.backbones import Network, resize, to_float
+from coreshift.config.trainer import CtsTraining
+from coreshift.devices import full_precision
+from coreshift.views import DRAWS, light_views
+
+from .base import Encoder, Features, Objective, Scorer
+from .cts_losses import student_loss
+
+
+class Branch(nn.Module):
+    """A backbone with a binary head."""
+
+    def __init__(self, settings: CtsTraining, pretrained: bool) -> None:
+        super().__init__()
+        self.settings = settings
+        self.network = Network(settings, pretrained)
+        self.head = nn.Linear(self.network.width, 2)
+        # For a ResNet, these are layers 1 to 3.
+        self.stages = sorted({math.ceil(len(self.network.stages) * depth) - 1 for depth in (0.25, 0.5, 0.75)})
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The pooled unit-length layers, the head's part of the output, and the head's logits."""
+        pooled, maps = self.network.with_maps(pixels, self.stages)
+        with full_precision(pixels):
+            layers = [functional.normalize(layer.mean((2, 3)).float()) for layer in maps]
+            logits = self.head(pooled)
+            part = functional.normalize(logits) if self.settings.head == "unit" else logits
+            scale = 0 if self.settings.head == "none" else self.settings.head_scale
+            return torch.cat(layers, 1), scale * part, logits
+
+
+class CtsEncoder(Encoder):
+    uses = (student_loss.__module__,)
+    trains_on_twins = True
+
+    def __init__(self, settings: CtsTraining, pretrained: bool) -> None:
+        super().__init__(settings, pretrained)
+        self.settings = settings
+        self.teacher = Branch(settings, pretrained)
+        self.teacher.network.requires_grad_(False)
+        self.student = Branch(settings, pretrained and settings.student == "pretrained")
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.teacher.eval()
+        return self
+
+    def encode(self, pixels: Tensor) -> Features:
+        pixels = resize(pixels, self.settings.size)
+        teacher, teacher_head, _ = self.teacher(pixels)
+        student, student_head, _ = self.student(pixels)
+        return {
+            "teacher": teacher,
+            "teacher_head": teacher_head,
+            "student": student,
+            "student_head": student_head,
+        }
+
+    def objective(self, count: int) -> Objective:
+        return CtsObjective(self)
+
+
+class CtsObjective(Objective):
+    def __init__(self, encoder: CtsEncoder) -> None:
+        super().__init__()
+        self.encoder, self.settings = encoder, encoder.settings
+        self.uses_twins = (self.settings.loss, self.settings.head) != ("ts", "none")
+
+    def forward(self, images: Tensor, twins: Tensor | None, random: torch.Generator) -> dict[str, Tensor]:
+        kinds = [images] if twins is None else [images, twins]
+        shape = (len(kinds), 2, len(images))  # kind, view, image
+        batch = torch.cat([kind for kind in kinds for _ in range(2)])
+        with full_precision(images):
+            views = light_views(to_float(batch), torch.rand(len(batch), DRAWS, generator=random), self.settings.views)
+        *teacher, logits = self.encoder.teacher(views)
+        *student, _ = self.encoder.student(views)
+        with full_precision(images):
+            learned, taught = (torch.cat(parts, 1).unflatten(0, shape) for parts in (student, teacher))
+            losses = {"student": student_loss(self.settings.loss, learned, taught, self.settings.temperature)}
+            if self.settings.head != "none":
+                is_twin = torch.arange(len(batch), device=images.device) // (2 * len(images))
+                losses["teacher_head"] = functional.cross_entropy(logits, is_twin)
+        return losses
+
+
+class CtsScorer(Scorer):
+    cross_fits = False
+
+    def score(self, features: Features) -> Tensor:
+        teacher, student = (
+            torch.cat([features[name], self.settings.head_weight * features[f"{name}_head"]], 1)
+            for name in ("teacher", "student")
+        )
+        # For unit vectors this is 1 - cos, without the cancellation near 1.
+        return (functional.normalize(teacher) - functional.normalize(student)).square().sum(1) / 2

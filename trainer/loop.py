@@ -1,0 +1,78 @@
+"""The one training loop, for every trained detector, on CUDA and on the CPU."""
+
+import math
+import time
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+from coreshift.atomic import replacing
+from coreshift.config.trainer import Descent
+from coreshift.devices import Hardware
+from coreshift.errors import CoreshiftError
+from coreshift.hashing import generator
+from coreshift.progress import progress_bar
+
+from .batches import Batches
+from .detectors.base import Objective
+
+History = list[dict[str, float]]
+CHECKPOINT_SECONDS = 15
+
+
+def descend(
+    objective: Objective, batches: Batches, settings: Descent, hardware: Hardware, seed: int, checkpoint: Path
+) -> History:
+    """Train, and return each epoch's mean losses. A run that finds `checkpoint` goes on as if never stopped."""
+    objective.to(hardware.device).train()
+    trained = [parameter for parameter in objective.parameters() if parameter.requires_grad]
+    optimiser = torch.optim.AdamW(trained, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
+    total = settings.epochs * batches.steps
+    total = min(total, settings.max_steps or total)
+
+    history: History = []
+    if checkpoint.exists():
+        state = torch.load(checkpoint, hardware.device, weights_only=True)
+        objective.load_state_dict(state["objective"])
+        optimiser.load_state_dict(state["optimiser"])
+        history = state["history"]
+
+    saved = time.monotonic()
+    with progress_bar("train", total, "step", min(total, len(history) * batches.steps)) as progress:
+        for epoch in range(len(history), math.ceil(total / batches.steps)):
+            epoch_seed = int(generator(seed, "epoch", epoch).integers(2**62))
+            random = torch.Generator().manual_seed(epoch_seed)
+            torch.manual_seed(epoch_seed + 1)  # for backbones with dropout
+            first, losses = epoch * batches.steps, []
+            for step, (images, twins) in enumerate(islice(batches.epoch(random), total - first), first):
+                optimiser.param_groups[0]["lr"] = settings.learning_rate * objective.rate_factor(step / total)
+                with hardware.autocast():
+                    named = objective(images, twins, random)
+                stacked = torch.stack(list(named.values()))
+                stacked.sum().backward()
+                optimiser.step()
+                optimiser.zero_grad()
+                objective.after_step(step / total)
+                losses.append(stacked.detach())
+                progress.update()
+
+            # Reading the losses once an epoch spares the device a wait in every step.
+            means = dict(zip(named, torch.stack(losses).mean(0).tolist(), strict=True))
+            if not all(map(math.isfinite, means.values())):
+                raise CoreshiftError(
+                    f"The loss is not finite in epoch {epoch + 1}. Lower `learning_rate` or raise `temperature`."
+                )
+            history.append({"epoch": epoch + 1, "loss": sum(means.values()), **means})
+            progress.set_postfix(loss=f"{history[-1]['loss']:.3f}", refresh=False)
+            if time.monotonic() - saved >= CHECKPOINT_SECONDS:
+                state = {
+                    "objective": objective.state_dict(),
+                    "optimiser": optimiser.state_dict(),
+                    "history": history,
+                }
+                with replacing(checkpoint) as path:
+                    torch.save(state, path)
+                saved = time.monotonic()
+    objective.eval()
+    return history

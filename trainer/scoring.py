@@ -1,0 +1,118 @@
+"""The `score` stage: fit and calibrate a scorer on stored features, then score the test sets."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from coreshift.config.images import Preprocessing
+from coreshift.hashing import digest, uniform
+from coreshift.store import RowSet, Store
+
+from .calibration import cross_fitted, distinct
+from .detectors import DETECTORS
+from .detectors.base import Features, join, take
+from .embedding import load_encoder
+from .evaluation import TestSet, write_evaluation
+from .model import Card, Model
+from .runs import Run
+
+
+def fit_model(run: Run, settings: Any, rate: float) -> tuple[Model, dict[str, float]]:
+    """Return the model, and the calibration scores by image path."""
+    store = Store(run.layout.store("train"))
+    names = [name for name in ("train", "calibration") if store[name]]
+    features = {name: _features(run, name) for name in names}
+    kind = DETECTORS[run.detector][1]
+    if kind.cross_fits:
+        pooled = join(list(features.values()))
+        paths, copies, groups = (
+            [value for name in names for value in store[name].columns[column]] for column in ("path", "copies", "group")
+        )
+        scorer = kind(settings).fit(pooled)
+        scores = cross_fitted(scorer.refitted, pooled, groups) if len(set(groups)) > 2 else None
+    else:
+        paths, copies = (store["calibration"].columns[column] for column in ("path", "copies"))
+        scorer = kind(settings).fit(features["train"])
+        scores = scorer(features["calibration"]) if paths else None
+    card = Card.model_validate(
+        {
+            "detector": run.detector,
+            "seed": run.seed,
+            "train": run.settings.model_dump(mode="json"),
+            "score": settings.model_dump(mode="json"),
+            "precision": run.precision,
+            "preprocessing": Preprocessing(**store.attributes["preprocessing"]),
+            "false_alarm_rate": rate,
+            "data": {"train": store.digest},
+        }
+    )
+    if scores is None:
+        return Model(card, load_encoder(run), scorer, torch.empty(0), run.hardware), {}
+    model = Model(card, load_encoder(run), scorer, scores[distinct(copies)], run.hardware)
+    return model, dict(zip(paths, scores.tolist(), strict=True))
+
+
+def score(run: Run, settings: Any, rate: float, adapt_images: int) -> None:
+    model, _ = fit_model(run, settings, rate)
+    model.save(run.model)
+    if model.threshold is None:
+        print(f"{run.layout.pair} {run.name}: {model.no_threshold}")
+    store = Store(run.layout.store("test"))
+    facts = {key: store.attributes[key] for key in ("summary", "shift", "family")}
+    facts |= {"test_data": store.digest, "linear_probe": _linear_probe(run, store)}
+    write_evaluation(model, _test_sets(run, model, store, adapt_images), facts, run.results)
+
+
+def _features(run: Run, name: str) -> Features:
+    return load_file(run.features / f"{name}.safetensors")
+
+
+def _test_sets(run: Run, model: Model, store: Store, adapt_images: int) -> Iterator[TestSet]:
+    for name in store.sets:
+        images, features = store[name], _features(run, name)
+        yield _test_set(name, model, images, features, torch.arange(len(images)))
+        if name == "shifted" and adapt_images > 1 and (split := _adaptation_split(images, adapt_images, run.seed)):
+            site, rest = split
+            hashes = [images.columns["sha256"][row] for row in site]
+            adapted = model.adapted(take(features, site), hashes, digest(hashes))
+            yield _test_set("shifted_adapted", adapted, images, features, rest)
+
+
+def _test_set(name: str, model: Model, images: RowSet, features: Features, rows: Tensor) -> TestSet:
+    paths, novel, groups = ([images.columns[key][row] for row in rows.tolist()] for key in ("path", "novel", "group"))
+    return TestSet(
+        name, model, paths, novel, groups, take(features, rows), lambda some: images.take(rows[some].tolist())
+    )
+
+
+def _adaptation_split(images: RowSet, count: int, seed: int) -> tuple[Tensor, Tensor] | None:
+    """Normal images from `count` groups, and the rows of all other groups; None if few normals would be left."""
+    groups, novel = images.columns["group"], images.columns["novel"]
+    normal = {group: row for row, group in enumerate(groups) if not novel[row]}
+    if len(normal) < 1.5 * count:
+        return None
+    chosen = sorted(normal, key=lambda group: uniform(seed, "adapt", group))[:count]
+    rest = [row for row, group in enumerate(groups) if group not in chosen]
+    return torch.tensor([normal[group] for group in chosen]), torch.tensor(rest)
+
+
+def _linear_probe(run: Run, test: Store) -> float | None:
+    """CVT's "ID ACC": how well a linear classifier tells the normal images' own classes apart."""
+    classes, features = Store(run.layout.store("train"))["train"].columns["category"], _features(run, "train")
+    if "encoder" not in features or "standard" not in test.sets or not 2 <= len(set(classes)) <= len(classes) / 2:
+        return None
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    columns = test["standard"].columns
+    rows = [row for row, novel in enumerate(columns["novel"]) if not novel]
+    probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000)).fit(
+        features["encoder"].numpy(), classes
+    )
+    return float(
+        probe.score(_features(run, "standard")["encoder"][rows].numpy(), [columns["category"][row] for row in rows])
+    )
