@@ -1,0 +1,26 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: all install test lint
+
+all: install
+	.venv/bin/coreshift check
+	.venv/bin/dvc repro
+	@.venv/bin/coreshift results
+
+install: .venv/installed
+
+test: install
+	.venv/bin/pytest
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+# imagecorruptions pulls in OpenCV's desktop wheel, which needs libGL and overwrites the headless one.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet -c constraints.txt -e ".[pipeline,export,dev]"
+	.venv/bin/pip install --quiet -c constraints.txt --force-reinstall --no-deps opencv-python-headless
+	touch $@

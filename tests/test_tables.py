@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import pytest
+from coreshift.pipeline.readers import read
+from pictures import save
+
+from coreshift.config.datasets import parse_pair
+from coreshift.errors import CoreshiftError
+
+CLEAN = "id,label\n007,good\n07,bad\né 1,good\n"
+
+
+def labels(text, **keys):
+    for name in ("007.png", "sub/07.JPG", "é 1.png"):
+        save(f"set/{name}")
+    Path("set/t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    source = {"root": "set", "table": "t.csv", "image": "id", "label": "label", "normal": "good", **keys}
+    listing = read(parse_pair("mine", {"main": source}).main, "mine.main")
+    return {Path(sample.path).stem: sample.novel for sample in listing.samples}, listing.unusable
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n\n,\n"),
+        CLEAN.upper(),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("é", "e\u0301"),
+        "sep=,\nLabels of March\n\n" + CLEAN,
+        CLEAN + CLEAN,
+        CLEAN.replace("\n07,", "\nsub\\07.jpg,"),
+        'note;label;id\n"a;\nb";good;007\nx, y;bad;07\n;good;é 1',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(here, text):
+    assert labels(text) == ({"007": False, "07": True, "é 1": False}, [])
+
+
+def test_numeric_labels_match_in_any_spelling(here):
+    assert labels('id,label\n007,1.0\n07,10\né 1,"1,0"\n', normal=1)[0] == {"007": False, "07": True, "é 1": False}
+
+
+def test_all_bad_rows_are_named_with_their_lines(here):
+    _, unusable = labels(CLEAN + "7,good\n8,bad\n007,\n07,bda\n", novel="bad")
+    assert [problem.split(":")[0] for problem in unusable] == [f"set/t.csv, line {line}" for line in (5, 6, 7, 8)]
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "message"),
+    [
+        (CLEAN, {"label": "lable"}, r"mine\.main\.label: .* no column `lable`. Did you mean `label`"),
+        (CLEAN, {"normal": "ok"}, r"mine\.main\.normal: no row .* bad, good"),
+        (CLEAN + "007,bad\n", {}, "line 2 and .* line 5 disagree"),
+        (CLEAN.encode("cp1252"), {}, "not UTF-8"),
+        (CLEAN.replace("007,good", '007,"good'), {}, "quotes"),
+        ("id,label,Label\n007,good,bad\n", {}, "two columns"),
+        ("", {}, "empty"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_the_cause(here, text, keys, message):
+    with pytest.raises(CoreshiftError, match=message):
+        labels(text, **keys)
+
+
+def test_an_id_that_fits_two_files_is_refused(here):
+    save("set/007.bmp")
+    with pytest.raises(CoreshiftError, match=r"could be set/007\.bmp or set/007\.png"):
+        labels(CLEAN)
