@@ -261,6 +261,7 @@ stages:
       - ${code.shared}/progress.py
       - ${code.shared}/store.py
       - ${code.shared}/views.py
+      - ${code.trainer}/calibration.py
       - ${code.trainer}/detectors
       - ${code.trainer}/embedding.py
       - ${code.trainer}/files.py

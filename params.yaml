@@ -1,6 +1,6 @@
-# What runs, and every setting. docs/settings.md explains them; `coreshift check` validates them.
+# What runs, and every setting. `coreshift check` validates this file.
 pairs: [digits]  # names from datasets.yaml, such as [digits, wbc, brain]
-detectors: [cts]  # core, cts, cvt, knn, mahalanobis
+detectors: [core, cts]  # core, cts, cvt, knn, mahalanobis
 seeds: [0]
 
 compute:  # where the work runs; changing this reruns nothing
@@ -46,12 +46,21 @@ aood:
 
 train:
   precision: auto  # for training, embedding and prediction: auto is bf16 where the hardware has it
+  core:
+    backbone: vit_small_patch14_dinov2.lvd142m
+    weights: null  # a file in weights/trainer/, in place of the hub's
+    size: 224  # raise it, and pair.size, for small defects
+    shape: {backbone: resnet18.tv_in1k, weights: null, size: 160}
+    not_style: []  # what must count as novel: colour, scale, flips
+    views: 8  # styles an image, at most
+    view_budget: 500  # styled views in all, but at least one an image
+    most_images: 1000  # distinct images taken from each of train and calibration
   cts:
     backbone: resnet18.tv_in1k
-    weights: null  # a file in weights/trainer/, in place of the hub's
+    weights: null
     size: 96
     epochs: 200
-    max_steps: 200  # ends training sooner; null for no limit
+    max_steps: 100  # ends training sooner; null for no limit
     batch: 32
     learning_rate: 1.0e-4
     weight_decay: 1.0e-5
@@ -79,12 +88,16 @@ train:
     views: {jitter: 0.8, brightness: 0.4, contrast: 0.4, saturation: 0.2, hue: 0.1,
             gray: 0.2, flip: 0.5, blur: 1, solarize: 0, min_crop: 0.08}
     second_view: {blur: 0.1, solarize: 0.2}
-  knn: {backbone: vit_small_patch14_dinov2.lvd142m, weights: null, size: 224}
-  mahalanobis: {backbone: vit_small_patch14_dinov2.lvd142m, weights: null, size: 224}
+  knn: {backbone: resnet18.tv_in1k, weights: null, size: 224}
+  mahalanobis: {backbone: resnet18.tv_in1k, weights: null, size: 224}
 
 score:  # changing these rescores from stored features
   false_alarm_rate: 0.05
   adapt_images: 20  # shifted normals given to `adapt` for the shifted_adapted figures; 0 for none
+  core:
+    weights: {semantic: 1.0, shape: 1.0, patch: 0.5, blemish: 0.75}
+    bank: 8000  # normal patches kept
+    patches: 4  # the strangest patches of an image that make its patch scores
   cts: {head_weight: 1.0}
   cvt: {features: ensemble, clusters: 1}  # features: encoder, predictor or ensemble
   knn: {neighbours: 2}

@@ -101,7 +101,7 @@ class Detector(BaseEstimator):  # type: ignore[misc]
         from coreshift.trainer.prediction import strict_stream
 
         batches = strict_stream(self._model, named_images(images))
-        return [heat for batch in batches for heat in heat_maps(self._model, batch.images)]
+        return [heat for batch in batches for heat in heat_maps(self._model, batch.images, batch.features)]
 
     def adapt(self, images: Images) -> Self:
         """Return a new detector for the site that these normal images come from."""

@@ -63,9 +63,9 @@ class Network(nn.Module):
         output: Tensor = self.model(self.normalise(pixels))
         return output.float()
 
-    def with_maps(self, pixels: Tensor, stages: list[int]) -> tuple[Tensor, list[Tensor]]:
-        """The pooled feature, and the (n, c, h, w) outputs of some stages."""
-        last, maps = self.model.forward_intermediates(self.normalise(pixels), indices=stages)
+    def with_maps(self, pixels: Tensor, stages: list[int], norm: bool = False) -> tuple[Tensor, list[Tensor]]:
+        """The pooled feature, and the (n, c, h, w) outputs of some stages. `norm` applies a ViT's last norm."""
+        last, maps = self.model.forward_intermediates(self.normalise(pixels), indices=stages, norm=norm)
         return self.model.forward_head(last, pre_logits=True).float(), maps
 
 

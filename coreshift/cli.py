@@ -1,6 +1,7 @@
 """The command line's grammar and its error handling. coreshift.commands does the work."""
 
 import argparse
+import ctypes
 import os
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from coreshift.errors import CoreshiftError
 
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 STAGES = {
     **dict.fromkeys(("link", "segment", "pair", "saliency", "aood"), "pipeline"),
     **dict.fromkeys(("train", "embed", "score", "report"), "trainer"),
@@ -73,8 +75,7 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(parser().parse_args(argv))
-    # Huge pages spare torch a page fault for every 4 kB of each large tensor. It reads this once, at import.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    _avoid_page_faults()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from coreshift import commands
 
@@ -89,6 +90,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     else:
         return 0
     return 1
+
+
+def _avoid_page_faults() -> None:
+    """By default each large tensor is mapped afresh, which costs a third of a training step on the CPU."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads this once, at import
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def _missing(error: ImportError) -> str:

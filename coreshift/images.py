@@ -1,6 +1,7 @@
 """The one decoder, for the pipeline and for prediction: any ordinary image to 8-bit RGB."""
 
 import io
+import math
 import os
 import warnings
 from pathlib import Path
@@ -73,7 +74,9 @@ def _from_file(file: BinaryIO, bit_depth: int | None, at_least: int | None) -> I
     if image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile):
         image = _deep_colour(file, image, bit_depth)
     elif at_least:
-        image.draft(None, (at_least, at_least))
+        # A scale that does not divide both sides would pad the image, and so shift it.
+        scale = math.gcd(8, *image.size, 2 ** (max(1, min(image.size) // at_least).bit_length() - 1))
+        image.draft(None, (image.width // scale, image.height // scale))
     return _from_pillow(image, bit_depth)
 
 

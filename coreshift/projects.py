@@ -15,6 +15,7 @@ from coreshift.config import params
 from coreshift.config.schema import choices, read_yaml, validate
 from coreshift.errors import CoreshiftError
 
+NULL, SEQUENCE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:seq"
 IGNORED = ("/.code/", "/.cache/", "/data/", "/runs/", "/models/", "/results/")
 
 
@@ -101,7 +102,8 @@ def edit_params(changes: Mapping[str, Any], file: Path = params.FILE) -> None:
     read_yaml(file)  # for its messages
     yaml = YAML()
     yaml.width = 120
-    yaml.representer.add_representer(type(None), lambda out, _: out.represent_scalar("tag:yaml.org,2002:null", "null"))
+    yaml.representer.add_representer(type(None), lambda out, _: out.represent_scalar(NULL, "null"))
+    yaml.representer.add_representer(list, lambda out, items: out.represent_sequence(SEQUENCE, items, flow_style=True))
     data = params.change(yaml.load(file), changes)
     validate(params.Params, data, file)
     with replacing(file) as new:

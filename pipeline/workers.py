@@ -1,15 +1,16 @@
 """Map a job over images with Dask, computing only what the content-addressed cache lacks."""
 
 import logging
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
+import dask
 import diskcache
 import numpy as np
+from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
@@ -66,7 +67,7 @@ class Workers:
         first = {key: index for index, key in reversed(list(enumerate(keys))) if key not in self.cache}
         todo = sorted(first.values())
         batches = (fetch(todo[start : start + job.batch_size]) for start in range(0, len(todo), job.batch_size))
-        count = count or self.compute.workers or os.cpu_count() or 1
+        count = count or self.compute.workers or CPU_COUNT
         fresh = self._run(job, batches, count if len(todo) > job.batch_size else 1)
         with closing(fresh), progress_bar(job.title, len(todo), "image") as progress:
             for index, key in enumerate(keys):
@@ -104,7 +105,6 @@ class Workers:
 
     @contextmanager
     def _client(self, count: int, processes: bool) -> Iterator[Any]:
-        import dask
         from distributed import Client, LocalCluster
 
         with ExitStack() as stack:

@@ -38,6 +38,7 @@ def tiny(tiny_weights):
         "aood.variants": 2,
         "train": {
             "precision": "fp32",
+            "core": {**vit, "shape": cnn, "views": 2},
             "cts": {**cnn, "size": 32, "max_steps": 4},
             "cvt": {**vit, "max_steps": 4, "hidden": 32},
             "knn": cnn,

@@ -42,7 +42,7 @@ def predict(model: Model, paths: Sequence[Path], out: Path, heatmaps: Path | Non
                 scores = model.scorer(batch.features)
                 p_values, flags = model.verdicts(scores)
                 if overlays:
-                    for name, heat in zip(batch.names, heat_maps(model, batch.images), strict=True):
+                    for name, heat in zip(batch.names, heat_maps(model, batch.images, batch.features), strict=True):
                         overlays.write(Path(name), heat)
                 count, flagged, p_sum = (
                     count + len(scores),

@@ -91,7 +91,9 @@ def _worst_mistakes(test: TestSet, scores: Tensor) -> list[dict[str, Any]]:
             "score": float(scores[row]),
             "picture": _picture(image, heat),
         }
-        for row, image, heat in zip(rows, images, heat_maps(test.model, images), strict=True)
+        for row, image, heat in zip(
+            rows, images, heat_maps(test.model, images, take(test.features, torch.tensor(rows))), strict=True
+        )
     ]
 
 
@@ -104,7 +106,7 @@ def _picture(pixels: Pixels, heat: Any) -> str:
 
 def _project(features: Features) -> Tensor:
     """The first two principal components of the image-level features, each kind given the same say."""
-    blocks = [(rows - rows.mean(0)).float() for rows in features.values() if rows.ndim == 2 and rows.shape[1] > 2]
+    blocks = [(rows - rows.mean(0)).float() for rows in features.values() if rows.ndim == 2 and rows.shape[1] > 3]
     points = torch.cat([block / (block.norm() + 1e-9) for block in blocks], 1)
     left, sizes, _ = torch.linalg.svd(points, full_matrices=False)
     projected: Tensor = torch.nn.functional.pad(left * sizes, (0, 2))[:, :2]

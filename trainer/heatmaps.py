@@ -16,22 +16,27 @@ from coreshift.images import central_box, open_rgb
 from coreshift.overlays import overlay
 from coreshift.store import Pixels
 
+from .detectors.base import Features
 from .model import Model
 
 
-def heat_maps(model: Model, images: Pixels) -> NDArray[np.float32]:
-    """(n, size, size) in [0, 1]: the smoothed size of the score's gradient, fading for images below the threshold."""
-    pixels = to_float(torch.tensor(images).to(model.hardware.device)).requires_grad_()
-    with torch.enable_grad():
-        scores = model.scorer({name: values.cpu() for name, values in model.encoder.encode(pixels).items()})
-        (gradient,) = torch.autograd.grad(scores.sum(), pixels)
-    sigma = images.shape[1] / 24
-    maps = gaussian_filter(gradient.abs().sum(1).cpu().numpy(), (0, sigma, sigma))
+def heat_maps(model: Model, images: Pixels, features: Features) -> NDArray[np.float32]:
+    """(n, size, size) in [0, 1], fading for images below the threshold.
+
+    A scorer that has no map of its own gets the smoothed size of its score's gradient.
+    """
+    size = images.shape[1]
+    if (evidence := model.scorer.evidence(features, size)) is not None:
+        maps = gaussian_filter(evidence.numpy(), (0, size / 64, size / 64))
+    else:
+        pixels = to_float(torch.tensor(images).to(model.hardware.device)).requires_grad_()
+        total = model.scorer({name: values.cpu() for name, values in model.encoder.encode(pixels).items()}).sum()
+        maps = gaussian_filter(torch.autograd.grad(total, pixels)[0].abs().sum(1).cpu(), (0, size / 24, size / 24))
     maps = (maps - np.median(maps, (1, 2), keepdims=True)).clip(0)
     maps /= maps.max((1, 2), keepdims=True) + 1e-20
     if (limit := model.threshold) is not None:
         usual = float(model.calibration.median())
-        maps *= ((scores.detach().numpy() - usual) / max(limit - usual, 1e-9)).clip(0.25, 1)[:, None, None]
+        maps *= ((model.scorer(features).numpy() - usual) / max(limit - usual, 1e-9)).clip(0.25, 1)[:, None, None]
     return np.asarray(maps, np.float32)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from coreshift.config.images import Preprocessing
@@ -14,7 +13,7 @@ from coreshift.store import RowSet, Store
 from .calibration import cross_fitted, distinct
 from .detectors import DETECTORS
 from .detectors.base import Features, join, take
-from .embedding import load_encoder
+from .embedding import load_encoder, load_features, training_rows
 from .evaluation import TestSet, write_evaluation
 from .model import Card, Model
 from .runs import Run
@@ -22,21 +21,20 @@ from .runs import Run
 
 def fit_model(run: Run, settings: Any, rate: float) -> tuple[Model, dict[str, float]]:
     """Return the model, and the calibration scores by image path."""
-    store = Store(run.layout.store("train"))
-    names = [name for name in ("train", "calibration") if store[name]]
-    features = {name: _features(run, name) for name in names}
-    kind = DETECTORS[run.detector][1]
-    if kind.cross_fits:
-        pooled = join(list(features.values()))
-        paths, copies, groups = (
-            [value for name in names for value in store[name].columns[column]] for column in ("path", "copies", "group")
-        )
-        scorer = kind(settings).fit(pooled)
-        scores = cross_fitted(scorer.refitted, pooled, groups) if len(set(groups)) > 2 else None
-    else:
-        paths, copies = (store["calibration"].columns[column] for column in ("path", "copies"))
-        scorer = kind(settings).fit(features["train"])
-        scores = scorer(features["calibration"]) if paths else None
+    store, encoder = Store(run.layout.store("train")), load_encoder(run)
+    kind, sets = DETECTORS[run.detector][1], {name: store[name] for name in store.sets if store[name]}
+    fitted_on = list(sets) if kind.cross_fits else ["train"]
+    calibrated_on = [name for name in sets if kind.cross_fits or name == "calibration"]
+    paths, copies, groups = (
+        [sets[name].columns[column][row] for name in calibrated_on for row in training_rows(encoder, sets[name])]
+        for column in ("path", "copies", "group")
+    )
+    features = join([load_features(run, name) for name in fitted_on])
+    scorer, scores = kind(settings).fit(features), torch.empty(0)
+    if kind.cross_fits and len(set(groups)) > 2:
+        scores = cross_fitted(scorer.refitted, features, groups)
+    elif paths and not kind.cross_fits:
+        scores = scorer(load_features(run, "calibration"))
     card = Card.model_validate(
         {
             "detector": run.detector,
@@ -49,10 +47,8 @@ def fit_model(run: Run, settings: Any, rate: float) -> tuple[Model, dict[str, fl
             "data": {"train": store.digest},
         }
     )
-    if scores is None:
-        return Model(card, load_encoder(run), scorer, torch.empty(0), run.hardware), {}
-    model = Model(card, load_encoder(run), scorer, scores[distinct(copies)], run.hardware)
-    return model, dict(zip(paths, scores.tolist(), strict=True))
+    model = Model(card, encoder, scorer, scores[distinct(copies[: len(scores)])], run.hardware)
+    return model, dict(zip(paths, scores.tolist(), strict=False))
 
 
 def score(run: Run, settings: Any, rate: float, adapt_images: int) -> None:
@@ -66,13 +62,9 @@ def score(run: Run, settings: Any, rate: float, adapt_images: int) -> None:
     write_evaluation(model, _test_sets(run, model, store, adapt_images), facts, run.results)
 
 
-def _features(run: Run, name: str) -> Features:
-    return load_file(run.features / f"{name}.safetensors")
-
-
 def _test_sets(run: Run, model: Model, store: Store, adapt_images: int) -> Iterator[TestSet]:
     for name in store.sets:
-        images, features = store[name], _features(run, name)
+        images, features = store[name], load_features(run, name)
         yield _test_set(name, model, images, features, torch.arange(len(images)))
         if name == "shifted" and adapt_images > 1 and (split := _adaptation_split(images, adapt_images, run.seed)):
             site, rest = split
@@ -101,7 +93,7 @@ def _adaptation_split(images: RowSet, count: int, seed: int) -> tuple[Tensor, Te
 
 def _linear_probe(run: Run, test: Store) -> float | None:
     """CVT's "ID ACC": how well a linear classifier tells the normal images' own classes apart."""
-    classes, features = Store(run.layout.store("train"))["train"].columns["category"], _features(run, "train")
+    classes, features = Store(run.layout.store("train"))["train"].columns["category"], load_features(run, "train")
     if "encoder" not in features or "standard" not in test.sets or not 2 <= len(set(classes)) <= len(classes) / 2:
         return None
     from sklearn.linear_model import LogisticRegression
@@ -114,5 +106,5 @@ def _linear_probe(run: Run, test: Store) -> float | None:
         features["encoder"].numpy(), classes
     )
     return float(
-        probe.score(_features(run, "standard")["encoder"][rows].numpy(), [columns["category"][row] for row in rows])
+        probe.score(load_features(run, "standard")["encoder"][rows].numpy(), [columns["category"][row] for row in rows])
     )

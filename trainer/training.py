@@ -1,5 +1,7 @@
 """The `train` stage: from the training stores to an encoder's weights."""
 
+from itertools import islice
+
 import torch
 
 from coreshift.backbones import weights_digest
@@ -19,6 +21,7 @@ def train(run: Run) -> None:
     images = pair["train"]
     torch.manual_seed(run.seed)
     encoder = DETECTORS[run.detector][0](settings, True)
+    encoder.prepare(map(torch.from_numpy, islice(images.batches(16), 64)))
     history, checkpoint = [], None
     if objective := encoder.objective(len(images)):
         if len(images) < 2:

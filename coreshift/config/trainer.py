@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from coreshift.config.images import Backbone, Precision, Views
 from coreshift.config.schema import Settings, Share
 
-DetectorName = Literal["cts", "cvt", "knn", "mahalanobis"]
+DetectorName = Literal["core", "cts", "cvt", "knn", "mahalanobis"]
 Rate = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -43,12 +43,37 @@ class CvtTraining(Descent):
     second_view: SecondView
 
 
+class CoreTraining(Backbone):
+    shape: Backbone
+    views: PositiveInt
+    view_budget: PositiveInt
+    most_images: Annotated[int, Field(ge=20)]
+    not_style: tuple[Literal["colour", "scale", "flips"], ...]
+
+    def backbones(self, key: str) -> list[tuple[str, Backbone]]:
+        return [(key, self), (f"{key}.shape", self.shape)]
+
+
 class Train(Settings):
     precision: Precision
+    core: CoreTraining
     cts: CtsTraining
     cvt: CvtTraining
     knn: Backbone
     mahalanobis: Backbone
+
+
+class HeadWeights(Settings):
+    semantic: NonNegativeFloat
+    shape: NonNegativeFloat
+    patch: NonNegativeFloat
+    blemish: NonNegativeFloat
+
+
+class CoreScoring(Settings):
+    weights: HeadWeights
+    bank: Annotated[int, Field(ge=2)]
+    patches: PositiveInt
 
 
 class CtsScoring(Settings):
@@ -70,6 +95,7 @@ class CvtScoring(MahalanobisScoring):
 class Score(Settings):
     false_alarm_rate: Rate
     adapt_images: NonNegativeInt
+    core: CoreScoring
     cts: CtsScoring
     cvt: CvtScoring
     knn: KnnScoring

@@ -3,11 +3,14 @@
 from coreshift.hashing import code_digest
 
 from .base import Encoder, Scorer
+from .core import CoreEncoder
+from .core_scorer import CoreScorer
 from .cts import CtsEncoder, CtsScorer
 from .cvt import CvtEncoder, CvtScorer
 from .frozen import FrozenEncoder, KnnScorer, MahalanobisScorer
 
 DETECTORS: dict[str, tuple[type[Encoder], type[Scorer]]] = {
+    "core": (CoreEncoder, CoreScorer),
     "cts": (CtsEncoder, CtsScorer),
     "cvt": (CvtEncoder, CvtScorer),
     "knn": (FrozenEncoder, KnnScorer),

@@ -1,8 +1,10 @@
 """A detector is an encoder, from pixels to features, and a scorer, from features to novelty."""
 
 import copy
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -32,6 +34,8 @@ class Encoder(nn.Module):
 
     uses: ClassVar[tuple[str, ...]] = ()  # further modules that its features depend on
     trains_on_twins: ClassVar[bool] = False
+    studies: ClassVar[bool] = False
+    most_images: int | None = None  # if set, only so many distinct training images are embedded
 
     def __init__(self, settings: Any, pretrained: bool) -> None:
         super().__init__()
@@ -41,6 +45,13 @@ class Encoder(nn.Module):
         return self.encode(to_float(images))
 
     def encode(self, pixels: Tensor) -> Features:
+        raise NotImplementedError
+
+    def prepare(self, batches: Iterable[Tensor]) -> None:
+        """Measure what the encoder needs to know of the training images."""
+
+    def study(self, images: Tensor, generators: Sequence[np.random.Generator], count: int) -> Features:
+        """Further features of some of the `count` training images, for the scorer's fit alone."""
         raise NotImplementedError
 
     def objective(self, count: int) -> Objective | None:
@@ -75,9 +86,19 @@ class Scorer(nn.Module):
 
     def adapted(self, site: Features) -> Self:
         """A copy that moves the mean of a new site's normal images onto the training mean."""
+        return self.changed(
+            {f"offset_{key}": self.get_buffer(f"mean_{key}") - rows.mean(0) for key, rows in site.items()}
+        )
+
+    def evidence(self, features: Features, size: int) -> Tensor | None:
+        """(n, size, size) maps of where the score comes from, if the scorer knows that itself."""
+        return None
+
+    def changed(self, state: dict[str, Tensor]) -> Self:
+        """A copy that differs in this state, and shares the rest."""
         scorer = copy.copy(self)
         scorer._buffers = dict(self._buffers)
-        scorer.keep({f"offset_{name}": self.get_buffer(f"mean_{name}") - rows.mean(0) for name, rows in site.items()})
+        scorer.keep(state)
         return scorer
 
     def keep(self, state: dict[str, Tensor]) -> None:

@@ -11,7 +11,7 @@ from coreshift.backbones import Network, resize
 from coreshift.config.images import Backbone
 
 from .base import Encoder, Features, Scorer
-from .gaussians import whitening
+from .gaussians import covariance, whitening
 
 SMALLEST_CLUSTER = 3
 
@@ -57,7 +57,7 @@ class MahalanobisScorer(Scorer):
         # One or two stray images have no covariance, and must not make their surroundings normal.
         groups = [group for group in groups if len(group) >= SMALLEST_CLUSTER] or [points]
         means = torch.stack([group.mean(0) for group in groups])
-        whiteners = torch.stack([whitening(group - group.mean(0)) for group in groups])
+        whiteners = torch.stack([whitening(covariance(group - group.mean(0))) for group in groups])
         self.keep({"means": means, "whiteners": whiteners})
         return super().fit(features)
 

@@ -6,15 +6,20 @@ from torch import Tensor
 LEAST_SHRINKAGE = 1e-3
 
 
-def whitening(centred: Tensor, shrinkage: float | None = None) -> Tensor:
-    """W such that |x W|^2 is the squared Mahalanobis distance. Shrinkage defaults to Ledoit and Wolf's."""
+def covariance(centred: Tensor, shrinkage: float | None = None) -> Tensor:
+    """In float64, shrunk towards a sphere; by default as far as Ledoit and Wolf's estimate says."""
     centred = centred.double()
     count, width = centred.shape
-    covariance = centred.T @ centred / count
-    target = torch.eye(width, dtype=torch.float64) * (covariance.trace() / width).clamp(min=1e-12)
+    sample = centred.T @ centred / count
+    sphere = torch.eye(width, dtype=torch.float64) * (sample.trace() / width).clamp(min=1e-12)
     if shrinkage is None:
-        noise = (centred.square().sum(1).square().mean() - covariance.square().sum()) / count
-        shrinkage = float((noise / (covariance - target).square().sum()).clamp(LEAST_SHRINKAGE, 1))
-    factor = torch.linalg.cholesky((1 - shrinkage) * covariance + shrinkage * target)
-    inverse: Tensor = torch.linalg.solve_triangular(factor, torch.eye(width, dtype=torch.float64), upper=False)
+        noise = (centred.square().sum(1).square().mean() - sample.square().sum()) / count
+        shrinkage = float((noise / (sample - sphere).square().sum()).clamp(LEAST_SHRINKAGE, 1))
+    return sample.lerp(sphere, shrinkage)
+
+
+def whitening(matrix: Tensor) -> Tensor:
+    """W such that |x W|^2 is the squared Mahalanobis distance under this covariance."""
+    identity = torch.eye(len(matrix), dtype=matrix.dtype)
+    inverse: Tensor = torch.linalg.solve_triangular(torch.linalg.cholesky(matrix), identity, upper=False)
     return inverse.T

@@ -1,0 +1,74 @@
+"""The contract that every detector keeps."""
+
+import shutil
+import socket
+
+import numpy as np
+import onnxruntime
+import pytest
+from coreshift.trainer.detectors import DETECTORS
+from pictures import fill_shapes, shape
+from PIL import Image
+from sklearn.base import clone
+
+from coreshift import CoreshiftError, Detector
+
+PROBES = [shape(seed, novel=seed % 2) for seed in range(100, 111)]
+
+
+@pytest.fixture(scope="module", params=DETECTORS)
+def fitted(request, tiny):
+    return Detector(request.param, 0.1, tiny).fit([shape(seed) for seed in range(40)])
+
+
+def test_a_copied_model_loads_offline_and_scores_the_same(fitted, here, tiny_weights, monkeypatch):
+    fitted.save("model")
+    shutil.move("model", "copy")
+    assert {path.suffix for path in (here / "copy").iterdir()} == {".json", ".safetensors"}
+    monkeypatch.delattr(socket, "socket")
+    monkeypatch.delattr("timm.models._builder.load_pretrained")
+    loaded = Detector.load("copy")
+    np.testing.assert_array_equal(loaded.score(PROBES), fitted.score(PROBES))
+    np.testing.assert_array_equal(loaded.predict(PROBES), fitted.p_values(PROBES) <= 0.1)
+    assert len(set(loaded.score(PROBES))) == len(PROBES)
+
+
+def test_scores_ignore_the_batch_the_order_and_the_form_of_the_input(fitted, here):
+    paths = fill_shapes("a", 11, start=50)
+    expected = fitted.score("a")
+    arrays = np.stack([Image.open(path) for path in paths])
+    for found in (fitted.score(paths[::-1])[::-1], fitted.score(arrays), [fitted.score(one)[0] for one in arrays]):
+        np.testing.assert_allclose(found, expected, rtol=1e-3)
+
+
+def test_heat_maps_cover_the_image(fitted):
+    (heat,) = fitted.heat_maps(PROBES[1])
+    assert heat.ndim == 2
+    assert 0 <= heat.min() < heat.max() <= 1
+
+
+def test_adapting_recalibrates_a_copy(fitted, here):
+    site = [shape(seed, ground=(20, 90, 160)) for seed in range(200, 260)]
+    before = fitted.score(site[20:])
+    fitted.adapt(site[:20]).save("adapted")
+    assert Detector.load("adapted").predict(site[20:]).mean() < 0.35
+    np.testing.assert_array_equal(fitted.score(site[20:]), before)
+    with pytest.raises(CoreshiftError, match=r"needs 9 distinct .* There are 5"):
+        fitted.adapt(site[:5] * 3)
+
+
+def test_the_exported_graph_agrees_on_images_of_any_shape(fitted, here):
+    fitted.export("model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    images = [np.asarray(image.resize((20 + 30 * index, 90))) for index, image in enumerate(PROBES)]
+    scores, p_values, flags = np.array([session.run(None, {"image": image}) for image in images])[..., 0].T
+    np.testing.assert_allclose(scores, fitted.score(images), rtol=2e-3)
+    np.testing.assert_allclose(p_values, fitted.p_values(images))
+    np.testing.assert_array_equal(flags, fitted.predict(images))
+
+
+def test_a_clone_has_the_settings_but_not_the_fit(fitted):
+    fresh = clone(fitted)
+    assert fresh.get_params() == fitted.get_params()
+    with pytest.raises(CoreshiftError, match="not fitted"):
+        fresh.score(PROBES)

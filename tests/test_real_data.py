@@ -1,0 +1,98 @@
+"""The readers on real files. These run when CORESHIFT_DATA points at the data sets."""
+
+import csv
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from coreshift.pipeline.readers import read
+from coreshift.pipeline.readers.scenes import LabelPatches
+from coreshift.pipeline.workers import open_workers
+from pictures import build, counts, recipe
+from PIL import Image
+
+from coreshift.config.params import defaults
+
+
+@pytest.fixture
+def real(real_data, here):
+    Path("data").mkdir()
+    Path("data/raw").symlink_to(real_data)
+    params = defaults({})
+    with open_workers(params.compute) as workers:
+        yield lambda entry: build(params, workers, entry)
+
+
+def test_wbc_has_the_papers_counts(real):
+    assert counts(real("wbc")) == {"train": (123, 0), "standard": (53, 123), "shifted": (33, 64)}
+
+
+def test_no_test_normal_of_brain_has_a_near_copy_in_training(real):
+    sets = real({"main": {"root": "data/raw/br35h", "normal": "no"}})
+
+    def thumbnails(*names):
+        paths = [path for name in names for path in sets[name].columns["path"]]
+        return np.array([Image.open(path).convert("L").resize((32, 32)) for path in paths], float)
+
+    train, test = thumbnails("train", "calibration"), thumbnails("standard")
+    for images in (test, test[:, :, ::-1]):
+        correlation = np.corrcoef(train.reshape(len(train), -1), images.reshape(len(test), -1))
+        assert correlation[: len(train), len(train) :].max() < 0.99
+
+
+def test_bottles_are_not_taken_for_copies(real):
+    sets = real({"main": {"root": "data/raw/mvtec/bottle", "normal": "t*/*"}})
+    assert len({name for rows in sets.values() for name in rows.columns["copies"]}) == 292
+
+
+@pytest.mark.parametrize("name", ["00001.png", "00002.png"])
+def test_gta5_labels_agree_with_their_palette_colours(real_data, name):
+    frame, labels = (real_data / "gta5" / folder / name for folder in ("images", "labels"))
+    novel = {(250, 170, 30), (220, 220, 0), (220, 20, 60), (255, 0, 0), (0, 80, 100), (0, 0, 230), (119, 11, 32)}
+    for crop in (16, 256, 1000):
+        patch = (
+            Image.open(labels).convert("RGB").crop((957 - crop // 2, 526 - crop // 2, 957 + crop // 2, 526 + crop // 2))
+        )
+        found = LabelPatches(crop, False).one((frame.read_bytes(), labels.read_bytes()))["novel"][0]
+        assert found == bool(novel & {colour for _, colour in patch.getcolors()})
+
+
+@pytest.mark.parametrize(
+    ("pair", "file", "place", "image", "expected"),
+    [
+        (
+            "candle",
+            "visa/split_csv/1cls.csv",
+            "split_csv",
+            "{image}",
+            {("train", 0): 900, ("test", 0): 100, ("test", 1): 100},
+        ),
+        (
+            "chest",
+            "rsna/stage_2_detailed_class_info.csv",
+            ".",
+            "stage_2_train_images/{patientId}.dcm",
+            {(None, 0): 8818, (None, 1): 6000},
+        ),
+        (
+            "skin",
+            "isic2018/ISIC2018_Task3_Test_GroundTruth.csv",
+            "ISIC2018_Task3_Test_GroundTruth",
+            "{image}.jpg",
+            {("test", 0): 909, ("test", 1): 603},
+        ),
+        ("waterbirds", "waterbirds/metadata.csv", ".", "{img_filename}", {("train", 0): 3525, ("train", 1): 54}),
+    ],
+)
+def test_real_label_tables_over_empty_image_files(real_data, params, pair, file, place, image, expected):
+    source, table = recipe(params, pair).pair.main, real_data / "label_tables" / file
+    Path(source.root, place).mkdir(parents=True)
+    Path(source.root, place, table.name).symlink_to(table)
+    for row in csv.DictReader(table.read_text().splitlines()):
+        path = Path(source.root, image.format(**row))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    listing = read(source, pair)
+    assert listing.unusable == []
+    assert expected.items() <= Counter((sample.side, sample.novel) for sample in listing.samples).items()

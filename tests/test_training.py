@@ -1,0 +1,119 @@
+"""The training loop, on real stores of synthetic shapes."""
+
+import pytest
+import torch
+from coreshift.pipeline.folder import build_twins
+from coreshift.trainer import embedding, loop, scoring, training
+from coreshift.trainer.detectors.base import Objective
+from coreshift.trainer.detectors.cvt import CvtObjective
+from coreshift.trainer.metrics import summarise
+from coreshift.trainer.results import read_run
+from coreshift.trainer.runs import Run
+from pictures import build, fill_shapes
+from safetensors.torch import load_file
+
+from coreshift.config.params import defaults
+from coreshift.errors import CoreshiftError
+from coreshift.layout import Layout
+
+
+@pytest.fixture
+def run(tiny, params, workers):
+    """Discs are normal. The standard set's novel images are crosses; the shifted set's are more discs."""
+    fill_shapes("a/train", 64)
+    fill_shapes("a/good", 60, start=100)
+    fill_shapes("a/bad", 60, novel=True)
+    fill_shapes("a/more", 60, start=200)
+    main = {"root": "a", "train": "train", "normal": "good", "novel": "bad"}
+    build(
+        params, workers, {"main": main, "shifted": {**main, "novel": "more"}, "calibrate": False, "group_copies": False}
+    )
+    build_twins(params, Layout("mine"))
+
+    def make(detector, seed=0, memory_gb=1, **changes):
+        changed = defaults(tiny | {f"train.{detector}": changes, "compute.memory_gb": memory_gb})
+        return Run(Layout("mine"), detector, seed, getattr(changed.train, detector), "fp32", changed.compute)
+
+    return make
+
+
+def weights(run):
+    training.train(run)
+    return {name: value.clone() for name, value in load_file(run.encoder).items()}
+
+
+def aurocs(run, params):
+    training.train(run)
+    embedding.embed(run)
+    scoring.score(run, params.score.cts, 0.05, 0)
+    return {name: summarise([scored], 20)["auroc"] for name, scored in read_run(run.results).sets.items()}
+
+
+def test_training_separates_a_novel_class_which_the_untrained_student_does_not(run, params):
+    untrained = aurocs(run("cts", student="fresh", epochs=0), params)
+    trained = aurocs(run("cts", student="fresh", max_steps=200, batch=16, learning_rate=2e-3), params)
+    assert untrained["standard"] < 0.65
+    assert trained["standard"] > 0.9
+    assert trained["shifted"] == pytest.approx(0.5, abs=0.12)  # normal against normal
+
+
+def test_streaming_gives_the_weights_of_resident_data_and_another_seed_does_not(run):
+    resident = weights(run("cts"))
+    torch.testing.assert_close(weights(run("cts", memory_gb=1e-9)), resident, rtol=0, atol=0)
+    assert not torch.equal(weights(run("cts", seed=1))["student.head.weight"], resident["student.head.weight"])
+
+
+@pytest.mark.parametrize(("detector", "kind"), [("cts", Objective), ("cvt", CvtObjective)])
+def test_an_interrupted_run_resumes_to_the_same_weights_but_not_with_other_settings(run, monkeypatch, detector, kind):
+    whole = weights(run(detector, max_steps=7))
+    steps, limit, after_step = [], 5, kind.after_step
+
+    def count(self, progress):
+        steps.append(progress)
+        if len(steps) == limit:
+            raise KeyboardInterrupt
+        after_step(self, progress)
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(kind, "after_step", count)
+    with pytest.raises(KeyboardInterrupt):
+        training.train(run(detector, max_steps=7))
+    training.train(run(detector, max_steps=7, temperature=0.3))
+    assert len(steps) == 5 + 7
+    torch.testing.assert_close(weights(run(detector, max_steps=7)), whole, rtol=0, atol=0)
+    assert len(steps) == 5 + 7 + 3  # two epochs of two steps were kept
+
+
+@pytest.mark.parametrize(
+    ("changes", "losses"),
+    [
+        ({"loss": "ts", "head": "none"}, "student"),
+        ({"head": "none"}, "student"),
+        ({"loss": "ts", "batch": 128}, "student,teacher_head"),
+    ],
+)
+def test_the_ablation_setups_train_their_own_terms(run, changes, losses):
+    setup = run("cts", **changes)
+    training.train(setup)
+    assert (setup.results / "loss.csv").read_text().splitlines()[0] == f"epoch,loss,{losses}"
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(run):
+    with pytest.raises(CoreshiftError, match="not finite"):
+        training.train(run("cts", temperature=1e-45))
+    assert not run("cts").encoder.exists()
+
+
+def test_missing_weights_are_never_replaced_by_random_ones(run):
+    with pytest.raises(CoreshiftError, match="Cannot load the weights"):
+        training.train(run("knn", weights="absent.safetensors"))
+
+
+def test_frozen_features_are_computed_once_for_all_detectors_and_seeds(run, monkeypatch):
+    first, second = run("knn"), run("mahalanobis", seed=1)
+    training.train(first)
+    training.train(second)
+    embedding.embed(first)
+    monkeypatch.delattr(embedding, "encode")
+    embedding.embed(second)
+    torch.testing.assert_close(*(load_file(each.features / "standard.safetensors") for each in (first, second)))

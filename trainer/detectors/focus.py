@@ -1,0 +1,77 @@
+"""Crop an image to its object, so that the object's place and size, and the clutter around it, do not count.
+
+A box is (x, y, radius) in coordinates that run from -1 to 1 across the image.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from coreshift.backbones import resize
+
+GRID = 64
+TIGHTEST, WIDEST_REACH = 0.15, 20.0
+CONTRAST = 0.12  # distance in RGB from the ground at which a pixel belongs to the object
+
+
+def positions(count: int, like: Tensor) -> Tensor:
+    return (torch.arange(count, device=like.device) + 0.5) * (2 / count) - 1
+
+
+def border(pixels: Tensor) -> Tensor:
+    """(n, channels, m): the two outermost rings of pixels."""
+    sides = (pixels[:, :, :2], pixels[:, :, -2:], pixels[:, :, 2:-2, :2], pixels[:, :, 2:-2, -2:])
+    return torch.cat([side.flatten(2) for side in sides], 2)
+
+
+def distance_from_ground(pixels: Tensor) -> Tensor:
+    """(n, 1, h, w): each pixel's distance from the border's median colour."""
+    ground = border(pixels).median(2).values[:, :, None, None]
+    distance: Tensor = (pixels - ground).norm(dim=1, keepdim=True)
+    return distance
+
+
+def moments(pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """The centre (n, 2) and spread (n, 1) of the colours that do not occur on the border."""
+    small = resize(pixels, GRID)
+    ring = border(small)
+    mean = ring.mean(2, keepdim=True)
+    covariance = (ring - mean) @ (ring - mean).mT / ring.shape[2] + 1e-3 * torch.eye(3, device=pixels.device)
+    # ONNX has no matrix inverse. For 3 x 3, it is the rows' cross products over the determinant.
+    adjugate = torch.linalg.cross(covariance[:, [1, 2, 0]], covariance[:, [2, 0, 1]])
+    inverse = adjugate / (adjugate[:, :1] * covariance[:, :1]).sum(2, keepdim=True)
+    offsets = small.flatten(2) - mean
+    distance = (offsets * (inverse @ offsets)).sum(1).view(-1, GRID, GRID)
+    weight = (distance / (distance + 16)) ** 3 + 1e-5
+    profiles = torch.stack([weight.sum(1), weight.sum(2)], 1) / weight.sum((1, 2))[:, None, None]  # (n, xy, GRID)
+    along = positions(GRID, pixels)
+    centre = (profiles * along).sum(2)
+    return centre, (profiles * (along - centre[..., None]) ** 2).sum(2).mean(1, keepdim=True).sqrt()
+
+
+def reach_needed(pixels: Tensor) -> Tensor:
+    """(n,): how many spreads from its centre a crop must reach to hold the whole object."""
+    centre, spread = moments(pixels)
+    solid = distance_from_ground(resize(pixels, GRID))[:, 0] > CONTRAST
+    occupied = torch.stack([solid.sum(1), solid.sum(2)], 1) >= 2
+    extent = ((positions(GRID, pixels) - centre[..., None]).abs() * occupied).amax((1, 2))
+    return torch.where(extent > 0, (1.05 * extent + 1 / GRID) / spread[:, 0], WIDEST_REACH)
+
+
+def find_box(pixels: Tensor, reach: Tensor) -> Tensor:
+    centre, spread = moments(pixels)
+    radius = (reach * spread).clamp(TIGHTEST, 1)
+    return torch.cat([torch.minimum(torch.maximum(centre, radius - 1), 1 - radius), radius], 1)
+
+
+def crop(pixels: Tensor, box: Tensor, size: int) -> Tensor:
+    side = max(size, pixels.shape[-1])
+    x, y = (box[:, axis, None] + box[:, 2:] * positions(side, pixels) for axis in (0, 1))
+    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), -1)
+    return resize(functional.grid_sample(pixels, grid, padding_mode="border", align_corners=False), size)
+
+
+def uncrop(maps: Tensor, box: Tensor, size: int) -> Tensor:
+    """Put (n, 1, h, w) maps of crops back in their place on the whole image, with zeros around them."""
+    inverse = torch.cat([-box[:, :2], torch.ones_like(box[:, 2:])], 1) / box[:, 2:]
+    return crop(functional.pad(resize(maps, size), [1] * 4), inverse * size / (size + 2), size)
