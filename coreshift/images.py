@@ -30,7 +30,9 @@ def decode(source: ImageLike, preprocessing: Preprocessing) -> NDArray[np.uint8]
     image = open_rgb(source, preprocessing.bit_depth, at_least=None if crop else 2 * size)
     if crop:
         image = image.crop(central_box(image.size, crop))
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+    # Pillow rounds after each pass and would choose their order itself. The ONNX graph repeats this one.
+    narrowed = image.resize((size, image.height), Image.Resampling.BILINEAR)
+    return np.asarray(narrowed.resize((size, size), Image.Resampling.BILINEAR))
 
 
 def central_box(size: tuple[int, int], side: int) -> tuple[int, int, int, int]:

@@ -44,7 +44,7 @@ def build_links(recipe: Recipe, aood_folder: str | None, layout: Layout) -> None
     layout.links.mkdir(parents=True)
     for name, folder in (slots | {"aood": aood_folder}).items():
         if folder is None:
-            (layout.links / name).touch()
+            (layout.links / name).write_text("unused\n")  # DVC warns about empty files
         else:
             target = os.path.relpath(Path.cwd() / folder, layout.links.resolve())
             (layout.links / name).symlink_to(target, target_is_directory=True)

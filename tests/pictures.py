@@ -21,14 +21,14 @@ def picture(seed, size=(48, 48)):
 
 
 def shape(seed, novel=False, ground=(40, 40, 40), size=64):
-    """A disc on a noisy ground. A novel one is a cross."""
+    """A disc on a noisy ground. A novel one is a square of the same area."""
     random = np.random.default_rng([seed, novel])
     image = Image.new("RGB", (size, size), ground)
     (x, y), radius = random.uniform(0.35, 0.65, 2) * size, random.uniform(0.18, 0.3) * size
     colour, draw = tuple(random.integers(160, 256, 3).tolist()), ImageDraw.Draw(image)
     if novel:
-        for sign in (1, -1):
-            draw.line((x - radius, y - sign * radius, x + radius, y + sign * radius), colour, size // 10)
+        half = radius * np.sqrt(np.pi) / 2
+        draw.rectangle((x - half, y - half, x + half, y + half), colour)
     else:
         draw.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
     return Image.fromarray((np.asarray(image) + random.normal(0, 5, (size, size, 3))).clip(0, 255).astype(np.uint8))

@@ -19,7 +19,7 @@ from coreshift.layout import Layout
 
 @pytest.fixture
 def run(tiny, params, workers):
-    """Discs are normal. The standard set's novel images are crosses; the shifted set's are more discs."""
+    """Discs are normal. The standard set's novel images are squares; the shifted set's are more discs."""
     fill_shapes("a/train", 64)
     fill_shapes("a/good", 60, start=100)
     fill_shapes("a/bad", 60, novel=True)

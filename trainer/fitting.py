@@ -24,7 +24,7 @@ SUSPECT = 3.5  # robust standard deviations above the median score
 
 def derived_settings(params: Params) -> dict[str, Any]:
     """Store images as large as the detector takes them, and hold out what its calibration needs."""
-    (detector,) = params.detectors
+    detector = params.detectors[0]
     largest = max(backbone.size for _, backbone in getattr(params.train, detector).backbones(""))
     return {
         "pair.size": max(params.pair.size, largest),
@@ -34,7 +34,7 @@ def derived_settings(params: Params) -> dict[str, Any]:
 
 def fit(params: Params, layout: Layout, craft_twins: Callable[[], None]) -> tuple[Model, dict[str, float]]:
     """Return the model, and the scores of training images that stand out from the rest."""
-    (detector,), rate = params.detectors, params.score.false_alarm_rate
+    detector, rate = params.detectors[0], params.score.false_alarm_rate
     encoder, scorer = DETECTORS[detector]
     store = Store(layout.store("train"))
     count = len({name for part in store.sets for name in store[part].columns["copies"]})
@@ -55,9 +55,10 @@ def fit(params: Params, layout: Layout, craft_twins: Callable[[], None]) -> tupl
         params.train.precision,
         params.compute,
     )
-    train(run)
-    embed(run)
-    model, scores = fit_model(run, getattr(params.score, detector), rate)
+    with torch.random.fork_rng(devices=[]):  # training seeds torch, and the caller's own draws must not notice
+        train(run)
+        embed(run)
+        model, scores = fit_model(run, getattr(params.score, detector), rate)
     middle = model.calibration.median()
     limit = middle + SUSPECT * 1.4826 * torch.median((model.calibration - middle).abs())
     return model, {path: score for path, score in sorted(scores.items(), key=lambda item: -item[1]) if score > limit}
