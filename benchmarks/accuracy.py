@@ -22,7 +22,7 @@ from coreshift.trainer.report import published
 from coreshift.config.params import TEMPLATE, change
 from coreshift.config.schema import read_yaml
 from coreshift.errors import CoreshiftError
-from coreshift.projects import edit_params, init, preset
+from coreshift.projects import COPIED, edit_params, init, preset
 from coreshift.summary import percent
 
 HERE = Path(__file__).resolve().parent
@@ -40,7 +40,7 @@ def available(pair: str) -> bool:
 
 
 def measure(experiment: dict[str, Any]) -> dict[str, Any]:
-    for name in ("params.yaml", "datasets.yaml", "dvc.yaml"):
+    for name in COPIED:
         shutil.copyfile(TEMPLATE / name, name)
     changes = change(preset(experiment["preset"]) if "preset" in experiment else {}, experiment["params"])
     edit_params(changes)

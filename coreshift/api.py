@@ -132,7 +132,7 @@ class Detector(BaseEstimator):  # type: ignore[misc]
             f"score.{card.detector}": card.score,
             "seeds": [card.seed],
         }
-        settings |= {"train.precision": card.precision, "pair.size": card.preprocessing.size}  # type: ignore[dict-item]
+        settings |= {"train.precision": card.precision, "pair.size": card.preprocessing.size}
         detector = cls(card.detector, card.false_alarm_rate, settings, bit_depth=card.preprocessing.bit_depth)
         detector.model_ = model
         return detector
@@ -148,4 +148,5 @@ class Detector(BaseEstimator):  # type: ignore[misc]
 
         if self._model.threshold is None:
             raise CoreshiftError(f"{self._model.no_threshold} Use `score`, or `adapt` it first.")
-        return self._model.verdicts(torch.from_numpy(self.score(images)))
+        p_values, flags = self._model.verdicts(torch.from_numpy(self.score(images)))
+        return p_values, flags

@@ -48,7 +48,7 @@ class Network(nn.Module):
         self.width: int = self.model.head_hidden_size
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(self.model.pretrained_cfg[name]).view(1, 3, 1, 1))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     @property
     def stages(self) -> list[dict[str, Any]]:
@@ -69,7 +69,7 @@ class Network(nn.Module):
         return self.model.forward_head(last, pre_logits=True).float(), maps
 
 
-def _create(settings: Backbone, pretrained: bool) -> nn.Module:
+def _create(settings: Backbone, pretrained: bool) -> Any:
     name, weights = settings.backbone, settings.weights
     if not timm.is_model(name):
         raise CoreshiftError(f"timm has no backbone `{name}`. `timm.list_pretrained()` lists the names.")

@@ -16,7 +16,7 @@ STAGES = {
 }
 EXTRAS = {
     **dict.fromkeys(("albumentations", "dask", "diskcache", "distributed", "imagecorruptions", "mlxtend"), "pipeline"),
-    **dict.fromkeys(("pytorch_grad_cam", "segment_anything"), "pipeline"),
+    **dict.fromkeys(("dvc", "pytorch_grad_cam", "segment_anything"), "pipeline"),
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "export"),
 }
 

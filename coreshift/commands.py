@@ -19,7 +19,7 @@ def fit(normal: Path, out: Path, set: list[str], **options: Any) -> None:
     check_destination(out)
     given = {name: value for name, value in options.items() if value is not None}
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print(message)  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: print(message)
         detector = Detector(settings=parse_changes(set), **given).fit(normal)
     detector.save(out)
     model = detector.model_

@@ -28,7 +28,7 @@ class Hardware:
 def has_bf16(device: str) -> bool:
     """True only for native bf16: emulating it is slower than fp32."""
     if device == "cpu":
-        return torch.cpu._is_avx512_bf16_supported()
+        return bool(torch.cpu._is_avx512_bf16_supported())
     return torch.cuda.is_bf16_supported(including_emulation=False)
 
 

@@ -74,8 +74,8 @@ def _from_file(file: BinaryIO, bit_depth: int | None, at_least: int | None) -> I
         _check_frames(2 if image.size == first else 1)  # a smaller second page is a preview
         image.seek(0)
     if image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile):
-        image = _deep_colour(file, image, bit_depth)
-    elif at_least:
+        return _from_pillow(_deep_colour(file, image, bit_depth), bit_depth)
+    if at_least:
         # A scale that does not divide both sides would pad the image, and so shift it.
         scale = math.gcd(8, *image.size, 2 ** (max(1, min(image.size) // at_least).bit_length() - 1))
         image.draft(None, (image.width // scale, image.height // scale))

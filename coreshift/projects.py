@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,60 +18,51 @@ from coreshift.config.schema import choices, read_yaml, validate
 from coreshift.errors import CoreshiftError
 
 NULL, SEQUENCE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:seq"
+COPIED = ("params.yaml", "datasets.yaml", "dvc.yaml")
+CODE = "code: {shared: .code/shared, pipeline: .code/pipeline, trainer: .code/trainer}\n"
 IGNORED = ("/.code/", "/.cache/", "/data/", "/runs/", "/models/", "/results/")
 
 
 def init(folder: Path) -> None:
-    files = ("params.yaml", "datasets.yaml", "dvc.yaml")
-    if taken := [name for name in files if (folder / name).exists()]:
-        if (folder / "code.yaml").exists() and read_yaml(folder / "code.yaml").get("code", {}).get(
-            "shared"
-        ) == ".code/shared":
-            _link_code(folder)
-            print(f"{folder} is already a project. It now points at this installation of coreshift.")
-            return
+    code = folder / "code.yaml"
+    if code.exists() and code.read_text() == CODE:
+        _link_code(folder)
+        print(f"{folder} is already a project. It now points at this installation of coreshift.")
+        return
+    if taken := [name for name in (*COPIED, code.name) if (folder / name).exists()]:
         raise CoreshiftError(f"{folder} already holds {', '.join(taken)}. Choose another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
+    if not find_spec("dvc"):
+        raise ModuleNotFoundError(name="dvc")
+    (folder / "data" / "raw").mkdir(parents=True, exist_ok=True)
     if subprocess.run(["git", "rev-parse"], cwd=folder, capture_output=True).returncode:
-        _run(folder, "git", "init", "--quiet")
+        _run(folder, "git", "init")
+    # -P keeps the folder's own Python files off the import path.
+    dvc = (sys.executable, "-P", "-m", "dvc")
     if not (folder / ".dvc").exists():
-        _run(
-            folder,
-            sys.executable,
-            "-m",
-            "dvc",
-            "init",
-            "--quiet",
-            *([] if (folder / ".git").exists() else ["--subdir"]),
-        )
-    _run(folder, sys.executable, "-m", "dvc", "config", "core.analytics", "false")
-    _run(folder, sys.executable, "-m", "dvc", "config", "core.check_update", "false")
-    for name in files:
-        shutil.copyfile(params.TEMPLATE / name, folder / name)
-    (folder / "code.yaml").write_text(
-        "code: {shared: .code/shared, pipeline: .code/pipeline, trainer: .code/trainer}\n"
-    )
+        _run(folder, *dvc, "init", *([] if (folder / ".git").exists() else ["--subdir"]))
+    for setting in ("core.analytics", "core.check_update"):
+        _run(folder, *dvc, "config", setting, "false")
     _append(folder / ".gitignore", *IGNORED)
     _append(folder / ".dvcignore", "__pycache__")
     for side in ("pipeline", "trainer"):
         _append(folder / "weights" / side / ".gitignore", "*", "!.gitignore")
-    (folder / "data" / "raw").mkdir(parents=True, exist_ok=True)
+    for name in COPIED:
+        shutil.copyfile(params.TEMPLATE / name, folder / name)
+    code.write_text(CODE)
     _link_code(folder)
     print(f"Made a project in {folder}. Run `dvc repro` there.")
 
 
 def _link_code(folder: Path) -> None:
     """The stages depend on the installed source through these links, so an upgrade invalidates them."""
-    from coreshift import pipeline, trainer
-
     (folder / ".code").mkdir(exist_ok=True)
-    for name, source in (
-        ("shared", __file__),
-        ("pipeline", pipeline.__file__),
-        ("trainer", trainer.__file__),
-    ):
+    for name, package in {
+        "shared": "coreshift",
+        "pipeline": "coreshift.pipeline",
+        "trainer": "coreshift.trainer",
+    }.items():
         (folder / ".code" / name).unlink(missing_ok=True)
-        (folder / ".code" / name).symlink_to(Path(source).parent, target_is_directory=True)
+        (folder / ".code" / name).symlink_to(import_module(package).__path__[0], target_is_directory=True)
 
 
 def _append(path: Path, *lines: str) -> None:
@@ -79,13 +72,8 @@ def _append(path: Path, *lines: str) -> None:
 
 
 def _run(folder: Path, *command: str) -> None:
-    result = subprocess.run(
-        command,
-        cwd=folder,
-        capture_output=True,
-        text=True,
-        env=os.environ | {"DVC_NO_ANALYTICS": "1", "PYTHONSAFEPATH": "1"},
-    )
+    environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, env=environment)
     if result.returncode:
         raise CoreshiftError(f"`{' '.join(command)}` failed in {folder}: {result.stderr.strip()}")
 

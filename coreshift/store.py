@@ -1,6 +1,7 @@
 """Sharded Zarr v3 stores: the only place where the pipeline and the trainer meet."""
 
 import math
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,6 +56,8 @@ class StoreWriter:
 
 @contextmanager
 def write_store(path: Path, attributes: Mapping[str, Any]) -> Iterator[StoreWriter]:
+    for leftover in path.parent.glob(f".{path.name}.*.partial"):  # of a killed run
+        shutil.rmtree(leftover)
     with replacing(path) as folder:
         yield StoreWriter(zarr.create_group(folder, attributes={"format": FORMAT, "sets": [], **attributes}))
         # Zarr reads a missing shard as zeros, so only the manifest can tell that a store is whole.

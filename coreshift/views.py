@@ -60,10 +60,10 @@ def _recolour(pixels: Tensor, draws: Tensor, views: Views) -> Tensor:
     turn = angle.cos() * identity + angle.sin() * cross + (1 - angle.cos()) / 3
     matrix = brightness * contrast * (turn @ (to_gray + saturation * (identity - to_gray)))
 
-    rows = pixels.permute(0, 2, 3, 1).flatten(1, 2)  # (n, s * s, 3)
+    rows: Tensor = pixels.permute(0, 2, 3, 1).flatten(1, 2)  # (n, s * s, 3)
     offset = brightness * (1 - contrast) * (pixels.mean((2, 3)) @ luma).view(-1, 1, 1)
     rows = torch.baddbmm(offset, rows, matrix.mT).clamp_(0, 1)
-    return rows.unflatten(1, pixels.shape[2:]).permute(0, 3, 1, 2)
+    return rows.view(len(pixels), *pixels.shape[2:], 3).permute(0, 3, 1, 2)
 
 
 def _blur(pixels: Tensor, draws: Tensor, views: Views) -> Tensor:

@@ -55,7 +55,7 @@ def grad_cam(network: Network) -> GradCAM:
 def _as_maps(model: Any, output: Tensor) -> Tensor:
     if output.ndim == 3:  # (n, tokens, c)
         side = math.isqrt(output.shape[1] - getattr(model, "num_prefix_tokens", 0))
-        return output[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2).float()
+        return output[:, -side * side :].reshape(len(output), side, side, -1).permute(0, 3, 1, 2).float()
     return (output.permute(0, 3, 1, 2) if getattr(model, "output_fmt", None) == "NHWC" else output).float()
 
 

@@ -56,7 +56,7 @@ class Recipe:
 
 
 def load_recipe(name: str) -> Recipe:
-    settings = section(PairSettings, "pair")
+    settings: PairSettings = section(PairSettings, "pair")
     return Recipe(name, load_pair(name), settings, load_far_ood(settings.far_ood))
 
 

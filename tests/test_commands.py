@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from coreshift.trainer import export
+from coreshift.trainer.files import as_text
 from pictures import fill_shapes, picture, save, shape
 from PIL import Image
 from sklearn.metrics import roc_auc_score
@@ -152,3 +153,11 @@ def test_export_refuses_a_graph_that_disagrees(model, monkeypatch, capsys):
     assert main(["export", "model", "--out", "model.onnx"]) == 1
     assert "disagrees" in capsys.readouterr().err
     assert not Path("model.onnx").exists()
+
+
+def test_paths_stay_text_in_a_spreadsheet():
+    risky, safe = (
+        ["=A1.png", "-x/a.png", "@a.png", "007", "1e5", "2024/01/02", "MAR1", "TRUE"],
+        ["007.png", "../a", "/a", "é/1"],
+    )
+    assert [as_text(path) for path in risky + safe] == [f"./{path}" for path in risky] + safe

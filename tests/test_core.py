@@ -1,8 +1,8 @@
 """What `core` ignores and what it must not. The last tests use its real pretrained networks."""
 
 import numpy as np
-import pytest
 import torch
+from coreshift.trainer.detectors import focus, interventions
 from pictures import shape
 from PIL import Image, ImageDraw
 from sklearn.metrics import roc_auc_score
@@ -10,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 from coreshift import Detector
 from coreshift.backbones import to_float
 from coreshift.hashing import generator
-from coreshift.trainer.detectors import focus, interventions
 
 SMALL = {"compute.workers": 1, "pair.size": 112, "train.core": {"size": 112, "shape.size": 96, "views": 5}}
 

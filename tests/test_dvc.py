@@ -39,6 +39,13 @@ def repro(*options):
     return re.findall(r"Running stage '(\w+)", run("dvc", "repro", *options))
 
 
+def commit():
+    run("git", "config", "user.name", "test")
+    run("git", "config", "user.email", "test@example.org")
+    run("git", "add", ".")
+    run("git", "commit", "--message", "Results")
+
+
 def changed():
     """The stages whose own inputs differ from the last run's."""
     return sorted(name.split("@")[0] for name in json.loads(run("dvc", "status", "--json")))
@@ -133,8 +140,7 @@ def test_a_clone_with_pulled_stores_trains_without_raw_images(project, built, tm
     run("dvc", "remote", "add", "--default", "shared", str(tmp_path / "remote"))
     run("dvc", "push")
     shutil.rmtree("disk")
-    run("git", "add", ".")
-    run("git", "-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "--message", "Results")
+    commit()
     run("git", "clone", ".", str(tmp_path / "clone"))
     monkeypatch.chdir(tmp_path / "clone")
     assert main(["init", "."]) == 0
@@ -145,3 +151,11 @@ def test_a_clone_with_pulled_stores_trains_without_raw_images(project, built, tm
         repro()
     edit_params({"train.cts.learning_rate": 0.01})
     assert repro("--downstream", "train") == ["train", "embed", "score", "report"]
+
+
+def test_an_ablation_is_one_line_of_dvc_exp_run(project):
+    commit()
+    output = run("dvc", "exp", "run", "-S", "train.cts.loss=ts", "-S", "train.cts.head=none")
+    assert re.findall(r"Running stage '(\w+)", output) == ["train", "embed", "score", "report"]
+    card = json.loads(Path("models/mine/cts-0/model.json").read_text())["train"]
+    assert (card["loss"], card["head"]) == ("ts", "none")

@@ -161,3 +161,13 @@ def test_the_knn_score():
     train, test = randn(30, 5), randn(8, 5, seed=1)
     expected = NearestNeighbors(n_neighbors=3, metric="cosine").fit(train).kneighbors(test)[0].mean(1)
     np.testing.assert_allclose(KnnScorer(KnnScoring(neighbours=3)).fit({"encoder": train})({"encoder": test}), expected)
+
+
+@pytest.mark.parametrize("backbone", ["test_vit", "swin_tiny_patch4_window7_224", "resnet10t"])
+@pytest.mark.parametrize(("name", "kind"), [("cts", CtsEncoder), ("cvt", CvtEncoder)])
+def test_gradients_reach_the_first_layer_of_every_kind_of_backbone(params, backbone, name, kind):
+    encoder = kind(getattr(params.train, name).model_copy(update={"backbone": backbone, "size": 64}), False)
+    images, twins = torch.randint(256, (2, 2, 64, 64, 3), dtype=torch.uint8)
+    sum(encoder.objective(2).train()(images, twins, torch.Generator()).values()).backward()
+    first = next(getattr(encoder, "student", encoder).network.parameters())
+    assert 0 < first.grad.abs().sum() < torch.inf

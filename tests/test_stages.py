@@ -47,7 +47,7 @@ def loaded_by(statement):
 
 def test_the_trainer_and_the_predictor_need_no_pipeline_package():
     modules = ", ".join(f"coreshift.trainer.{path.stem}" for path in (REPOSITORY / "trainer").glob("[a-z]*.py"))
-    heavy = {"dvc", "coreshift.pipeline", *(name for name, extra in EXTRAS.items() if extra == "pipeline")}
+    heavy = {"coreshift.pipeline", *(name for name, extra in EXTRAS.items() if extra == "pipeline")}
     assert loaded_by(f"import coreshift.api, {modules}") & heavy == set()
 
 

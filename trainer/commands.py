@@ -44,11 +44,9 @@ def predict(model: Model, paths: Sequence[Path], out: Path, heatmaps: Path | Non
                 if overlays:
                     for name, heat in zip(batch.names, heat_maps(model, batch.images, batch.features), strict=True):
                         overlays.write(Path(name), heat)
-                count, flagged, p_sum = (
-                    count + len(scores),
-                    flagged + sum(map(bool, flags)),
-                    p_sum + sum(p or 0 for p in p_values),
-                )
+                count += len(scores)
+                flagged += sum(map(bool, flags))
+                p_sum += sum(filter(None, p_values))
                 progress.update(len(scores))
                 yield from zip(map(as_text, batch.names), scores.tolist(), p_values, flags, strict=True)
         if not count:

@@ -100,7 +100,7 @@ def _worst_mistakes(test: TestSet, scores: Tensor) -> list[dict[str, Any]]:
 def _picture(pixels: Pixels, heat: Any) -> str:
     image = Image.fromarray(pixels).resize((THUMBNAIL, THUMBNAIL))
     buffer = io.BytesIO()
-    Image.fromarray(np.vstack([image, overlay(image, heat)])).save(buffer, "JPEG", quality=88)
+    Image.fromarray(np.vstack([np.asarray(image), np.asarray(overlay(image, heat))])).save(buffer, "JPEG", quality=88)
     return base64.b64encode(buffer.getvalue()).decode()
 
 

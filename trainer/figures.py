@@ -70,5 +70,5 @@ def _histograms(plot: Axes, run: RunResult) -> None:
 def _embedding(plot: Axes, run: RunResult) -> None:
     for label, colour in COLOURS.items():
         points = np.array([point for kind, *point in run.details["embedding"] if kind == label]).reshape(-1, 2)
-        plot.scatter(*points.T, s=8, color=colour, alpha=0.7, linewidths=0)
+        plot.scatter(points[:, 0], points[:, 1], s=8, color=colour, alpha=0.7, linewidths=0)
     plot.set(title="Features (PCA), in the same colours", xticks=[], yticks=[])

@@ -1,6 +1,7 @@
 """Write tensors and tables, whole or not at all."""
 
 import csv
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -27,8 +28,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
 
 def as_text(path: str) -> str:
     """The same path, in a form that a spreadsheet takes for neither a formula, a number nor a date."""
-    named = "/" in path or Path(path).suffix[1:].isalpha()
-    return path if named and (path[0].isalnum() or path[0] in "./") else f"./{path}"
+    return path if re.match(r"\.*/|[^\W\d].*[./#]|\d.*\.[a-z]+$", path, re.IGNORECASE) else f"./{path}"
 
 
 def _cell(value: object) -> object:

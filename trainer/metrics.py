@@ -32,7 +32,8 @@ def counts_above(scores: Array, novel: Array, weights: Array) -> tuple[Array, Ar
 
 def weighted_metrics(scored: Scored, weights: Array) -> dict[str, Array]:
     """Each metric under each row of `weights`."""
-    novel, metrics = scored.novel, {}
+    novel = scored.novel
+    metrics: dict[str, Any] = {}
     if novel.any():
         caught, alarms = counts_above(scored.scores, novel, weights)
         tpr, fpr = caught / caught[:, -1:], alarms / alarms[:, -1:]

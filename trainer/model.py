@@ -97,7 +97,7 @@ class Model:
     def load(cls, folder: Path, device: str = "auto") -> "Model":
         manifest.verify(folder, "model", FORMAT, "Copy the whole model folder again, or fit it again.")
         file = folder / "model.json"
-        card = validate(Card, json.loads(file.read_bytes()), file)
+        card: Card = validate(Card, json.loads(file.read_bytes()), file)
         hardware = Hardware.choose(device, card.precision)
         encoder_kind, scorer_kind = DETECTORS[card.detector]
         encoder = encoder_kind(validate(settings_of(Train, card.detector), card.train, file, "train"), False)

@@ -63,7 +63,8 @@ def strict_stream(model: Model, inputs: Iterable[Named]) -> Iterator[Batch]:
 
 def survey(model: Model, inputs: Iterable[Named]) -> tuple[Features, list[int], str]:
     """A whole set's features, its groups of copies, and a hash of its pixels."""
-    parts, prints = [], []
+    parts = []
+    prints: list[copies.Fingerprint] = []
     for batch in strict_stream(model, inputs):
         parts.append(batch.features)
         prints += map(copies.fingerprint, batch.images)

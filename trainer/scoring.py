@@ -102,9 +102,7 @@ def _linear_probe(run: Run, test: Store) -> float | None:
 
     columns = test["standard"].columns
     rows = [row for row, novel in enumerate(columns["novel"]) if not novel]
-    probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000)).fit(
-        features["encoder"].numpy(), classes
-    )
-    return float(
-        probe.score(load_features(run, "standard")["encoder"][rows].numpy(), [columns["category"][row] for row in rows])
-    )
+    probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
+    probe.fit(features["encoder"].numpy(), classes)
+    unseen = load_features(run, "standard")["encoder"][rows].numpy()
+    return float(probe.score(unseen, [columns["category"][row] for row in rows]))

@@ -52,9 +52,10 @@ def report() -> None:
     from .results import read_run
 
     detectors: list[str] = section(list[DetectorName], "detectors")
-    seeds = section(list[int], "seeds")
+    seeds: list[int] = section(list[int], "seeds")
+    pairs: list[str] = section(list[str], "pairs")
     results = {
         pair: {name: [read_run(Layout(pair).results / f"{name}-{seed}") for seed in seeds] for name in detectors}
-        for pair in section(list[str], "pairs")
+        for pair in pairs
     }
     write_report(results, section(Report, "report").resamples, Path("results"))

@@ -88,7 +88,7 @@ class CoreScorer(Scorer):
 
 
 def _fit_heads(features: Features, bank_size: int) -> dict[str, Tensor]:
-    state = {}
+    state: dict[str, Tensor] = {}
     for name in WHOLE:
         points = torch.cat([features[name], features[f"view_{name}"].flatten(0, 1)])
         spread = covariance(points - points.mean(0))
