@@ -29,7 +29,7 @@ def has_bf16(device: str) -> bool:
     """True only for native bf16: emulating it is slower than fp32."""
     if device == "cpu":
         return bool(torch.cpu._is_avx512_bf16_supported())
-    return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cuda.is_bf16_supported(including_emulation=False))
 
 
 def full_precision(tensor: torch.Tensor) -> torch.autocast:

@@ -29,6 +29,8 @@ def labels(text, **keys):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\n\n,\n"),
         CLEAN.upper(),
+        CLEAN.replace("good", "good.", 1),
+        CLEAN.replace("good", "\uff47ood", 1),
         CLEAN.replace(",", " , "),
         CLEAN.replace("é", "e\u0301"),
         "sep=,\nLabels of March\n\n" + CLEAN,
@@ -43,6 +45,12 @@ def test_a_table_reads_the_same_however_it_was_saved(here, text):
 
 def test_numeric_labels_match_in_any_spelling(here):
     assert labels('id,label\n007,1.0\n07,10\né 1,"1,0"\n', normal=1)[0] == {"007": False, "07": True, "é 1": False}
+
+
+def test_a_misspelt_normal_label_is_not_taken_for_a_novel_one(here):
+    found, (problem,) = labels("id,label\n007,normal\n07,abnormal\né 1,nromal\n", normal="normal")
+    assert found == {"007": False, "07": True}
+    assert "line 4: `nromal` may be a misspelt `normal`" in problem
 
 
 def test_all_bad_rows_are_named_with_their_lines(here):

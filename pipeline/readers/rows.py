@@ -16,13 +16,14 @@ Row = dict[str, str]
 
 def fold(text: str) -> str:
     """A form for comparing names, in which letter case, spacing and Unicode composition do not count."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def fold_value(text: str) -> str:
     """Like `fold`, and 1, 01, 1.0 and 1,0 are one value. For labels, never for ids."""
-    whole = re.fullmatch(r"0*(\d+)(?:[.,]0{1,2})?", text.strip())
-    return whole[1] if whole else fold(text)
+    text = fold(text).removesuffix(".")
+    whole = re.fullmatch(r"0*(\d+)(?:[.,]0{1,2})?", text)
+    return whole[1] if whole else text
 
 
 def read_rows(path: Path, needed: dict[str, str], columns: Sequence[str] = ()) -> dict[int, Row]:

@@ -1,5 +1,6 @@
 """Images labelled by the rows of a table."""
 
+import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -42,6 +43,8 @@ def read_table(source: Table) -> Listing:
             )
         elif not label or (novel and label not in normal | novel):
             listing.unusable.append(f"{place}: the label `{label}` is not in `normal`, `novel` or `ignore`")
+        elif not novel and (meant := _misspelt(label, normal)):
+            listing.unusable.append(f"{place}: `{label}` may be a misspelt `{meant}`. Correct it, or list `novel`")
         else:
             side: Side | None = ("train" if _selected(row, source.train) else "test") if source.train else None
             patient = fold(row[fold(source.patient)]) if source.patient else ""
@@ -71,6 +74,14 @@ def _rows(source: Table, template: str) -> Iterator[tuple[str, Row]]:
         for path in paths:
             for line, row in read_rows(path, needed, source.columns).items():
                 yield f"{path}, line {line}", {TABLE_NAME: path.name, **row}
+
+
+def _misspelt(label: str, normal: set[str]) -> str | None:
+    """Without a list of novel values, a typing slip would make a normal image novel."""
+    if label in normal or any(map(str.isdigit, label)):
+        return None
+    alike = [value for value in normal if abs(len(value) - len(label)) <= 1]
+    return next(iter(difflib.get_close_matches(label, alike, cutoff=0.75)), None)
 
 
 def _fill(template: str, row: Row) -> str:
