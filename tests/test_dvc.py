@@ -24,6 +24,7 @@ ENTRY = """
 mine:
   main: {root: data/raw/a, normal: good, novel: bad}
   shifted: {root: data/raw/b, normal: good, novel: bad}
+  group_copies: false
 """
 DATA_STAGES = ["link", "segment", "pair", "saliency", "aood"]
 

@@ -19,7 +19,7 @@ from .runs import Run
 
 
 def batch_size(hardware: Hardware) -> int:
-    return 8 if hardware.device == "cpu" else 128
+    return 32 if hardware.device == "cpu" else 128
 
 
 @torch.no_grad()
