@@ -13,10 +13,14 @@ tables:
 experiments:
   core:
     tables: [pairs, alarms]
-    params: {pairs: &six [wbc, brain, digits, bottle, pacs_dog, pacs_house], detectors: [core]}
+    params: {pairs: [wbc, digits, bottle, pacs_dog, pacs_house], detectors: [core]}
+  core-short:
+    tables: [pairs, alarms]
+    label: "{}, short"
+    params: {pairs: [brain], detectors: [core], train.core: &small {size: 112, shape.size: 96, most_images: 300}}
   frozen:
     tables: [pairs]
-    params: {pairs: *six, detectors: [knn, mahalanobis]}
+    params: {pairs: &six [wbc, brain, digits, bottle, pacs_dog, pacs_house], detectors: [knn, mahalanobis]}
   cvt-short:
     tables: [pairs]
     label: "{}, short"
@@ -82,4 +86,4 @@ experiments:
       <<: *cifar
       detectors: [core, cts]
       train.cts: *short
-      train.core: {size: 98, shape.size: 64, most_images: 300}
+      train.core: *small

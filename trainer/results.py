@@ -54,6 +54,8 @@ def measure(results: Results, resamples: int) -> Metrics:
         if family := runs[0].details.get("family"):
             families[family].append(metrics[pair])
     for family, members in families.items():
+        if len(members) < 2:
+            continue
         metrics[f"{family} (mean)"] = {
             detector: {
                 name: _mean([member[detector][name] for member in members if name in member[detector]]) for name in sets
