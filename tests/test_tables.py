@@ -47,8 +47,9 @@ def test_numeric_labels_match_in_any_spelling(here):
     assert labels('id,label\n007,1.0\n07,10\né 1,"1,0"\n', normal=1)[0] == {"007": False, "07": True, "é 1": False}
 
 
-def test_a_misspelt_normal_label_is_not_taken_for_a_novel_one(here):
-    found, (problem,) = labels("id,label\n007,normal\n07,abnormal\né 1,nromal\n", normal="normal")
+@pytest.mark.parametrize("novel", ["abnormal", "anomaly", "anormal"])
+def test_a_misspelt_normal_label_is_not_taken_for_a_novel_one(here, novel):
+    found, (problem,) = labels(f"id,label\n007,normal\n07,{novel}\né 1,nromal\n", normal="normal")
     assert found == {"007": False, "07": True}
     assert "line 4: `nromal` may be a misspelt `normal`" in problem
 

@@ -80,8 +80,12 @@ def _misspelt(label: str, normal: set[str]) -> str | None:
     """Without a list of novel values, a typing slip would make a normal image novel."""
     if label in normal or any(map(str.isdigit, label)):
         return None
-    alike = [value for value in normal if abs(len(value) - len(label)) <= 1]
-    return next(iter(difflib.get_close_matches(label, alike, cutoff=0.75)), None)
+    for value in sorted(normal):
+        shared = sum(block.size for block in difflib.SequenceMatcher(None, label, value).get_matching_blocks())
+        # A letter in front is a negation, as in "atypical".
+        if len(value) > 3 and shared >= max(len(label), len(value)) - 1 and not label.endswith(value):
+            return value
+    return None
 
 
 def _fill(template: str, row: Row) -> str:

@@ -60,7 +60,7 @@ def reach_needed(pixels: Tensor) -> Tensor:
 
 def find_box(pixels: Tensor, reach: Tensor) -> Tensor:
     centre, spread = moments(pixels)
-    radius = (reach * spread).clamp(TIGHTEST, 1)
+    radius = (reach * spread).clamp(TIGHTEST, 1.0)
     return torch.cat([torch.minimum(torch.maximum(centre, radius - 1), 1 - radius), radius], 1)
 
 
