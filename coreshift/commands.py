@@ -65,7 +65,7 @@ def export(model: Path, out: Path) -> None:
     from coreshift.trainer.model import Model
 
     error = export(Model.load(model, "cpu"), out)
-    print(f"Wrote {out}. onnxruntime's scores are within {error:.1e} of the model's, relatively.")
+    print(f"Wrote {out}. onnxruntime's scores are within {error:.1e} of the model's in fp32, relatively.")
 
 
 def init(folder: Path) -> None:

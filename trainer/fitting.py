@@ -60,5 +60,6 @@ def fit(params: Params, layout: Layout, craft_twins: Callable[[], None]) -> tupl
         embed(run)
         model, scores = fit_model(run, getattr(params.score, detector), rate)
     middle = model.calibration.median()
-    limit = middle + SUSPECT * 1.4826 * torch.median((model.calibration - middle).abs())
+    # Scores are skewed, and among near-identical parts a small rise is many deviations.
+    limit = max(3 * middle, middle + SUSPECT * 1.4826 * torch.median((model.calibration - middle).abs()))
     return model, {path: score for path, score in sorted(scores.items(), key=lambda item: -item[1]) if score > limit}
