@@ -63,9 +63,14 @@ class Network(nn.Module):
         output: Tensor = self.model(self.normalise(pixels))
         return output.float()
 
-    def with_maps(self, pixels: Tensor, stages: list[int], norm: bool = False) -> tuple[Tensor, list[Tensor]]:
-        """The pooled feature, and the (n, c, h, w) outputs of some stages. `norm` applies a ViT's last norm."""
-        last, maps = self.model.forward_intermediates(self.normalise(pixels), indices=stages, norm=norm)
+    def maps(self, pixels: Tensor, stages: list[int], norm: bool = False) -> list[Tensor]:
+        """The (n, c, h, w) outputs of some stages; later ones do not run. `norm` applies a ViT's last norm."""
+        options = {"indices": stages, "norm": norm, "stop_early": True, "intermediates_only": True}
+        return list(self.model.forward_intermediates(self.normalise(pixels), **options))
+
+    def with_maps(self, pixels: Tensor, stages: list[int]) -> tuple[Tensor, list[Tensor]]:
+        """The pooled feature, and the outputs of some stages."""
+        last, maps = self.model.forward_intermediates(self.normalise(pixels), indices=stages)
         return self.model.forward_head(last, pre_logits=True).float(), maps
 
 

@@ -66,6 +66,7 @@ class Train(Settings):
 class HeadWeights(Settings):
     semantic: NonNegativeFloat
     shape: NonNegativeFloat
+    silhouette: NonNegativeFloat
     patch: NonNegativeFloat
     blemish: NonNegativeFloat
 

@@ -1,8 +1,11 @@
-"""`core`'s scorer: four closed-form heads, fitted on images in many styles and summed on one scale.
+"""`core`'s scorer: five closed-form heads, fitted on images in many styles and put on one scale.
 
-semantic, shape  log Mahalanobis distance of the whole object's feature, in each of the two networks
-patch            log cosine distance of the strangest patches to their nearest normal patch
-blemish          how far the most blemish-like patches lie along Fisher's direction towards crafted blemishes
+semantic, shape, silhouette  log Mahalanobis distance of the whole object's feature
+patch                        log cosine distance of the strangest patches to their nearest normal patch
+blemish                      how far some patches stand out from the rest along Fisher's direction to crafted blemishes
+
+With each head standardised to z, and d the weighted mean z of the four distances:
+score = softplus(FAR asinh(d / FAR) + weight softplus(2 (z_blemish - ALARM)) / 2)
 """
 
 import math
@@ -16,10 +19,12 @@ from . import focus
 from .base import Features, Scorer, take
 from .gaussians import covariance, whitening
 
-WHOLE = ("semantic", "shape")
+WHOLE = ("semantic", "shape", "silhouette")
 HEADS = (*WHOLE, "patch", "blemish")
 FOLDS, MOST_HELD_OUT = 4, 40
-PATCH_SHRINKAGE = 0.01
+PATCH_SHRINKAGE = 0.45
+FAR = 1.5  # deviations. Beyond this a distance counts for less and less, since an unseen style raises it too
+ALARM = 2.5  # deviations. Below this the blemish head is mostly noise
 SITE_SHARE = 0.5  # of the covariance, after `adapt`
 
 
@@ -27,7 +32,6 @@ class CoreScorer(Scorer):
     cross_fits = True
     bank: Tensor  # (patches, d)
     direction: Tensor  # (d,)
-    patch_mean: Tensor
     centre: Tensor  # (heads,): each head's mean and deviation on unseen normal images in other styles
     scale: Tensor
 
@@ -48,10 +52,7 @@ class CoreScorer(Scorer):
     def adapted(self, site: Features) -> Self:
         """Take the site's means, blend its covariances in, and add its patches to the bank."""
         patches = site["patches"].flatten(0, 1).float()
-        state = {
-            "patch_mean": patches.mean(0),
-            "bank": torch.cat([self.bank, _sample(patches, self.settings.bank // 2)]),
-        }
+        state = {"bank": torch.cat([self.bank, _sample(patches, self.settings.bank // 2)])}
         for name in WHOLE:
             mean = site[name].mean(0)
             blend = self.get_buffer(f"{name}_covariance").lerp(covariance(site[name] - mean, 0), SITE_SHARE)
@@ -62,7 +63,9 @@ class CoreScorer(Scorer):
         """(n, patches, 2)"""
         patches = patches.float()
         nearest = torch.cat([(part @ self.bank.T).amax(2) for part in patches.split(4)])
-        return torch.stack([(1 - nearest).clamp(min=1e-4).log(), (patches - self.patch_mean) @ self.direction], 2)
+        along = patches @ self.direction
+        # Style moves all of an image's patches alike, and a blemish moves a few.
+        return torch.stack([(1 - nearest).clamp(min=1e-4).log(), along - along.median(1, keepdim=True).values], 2)
 
     def heads(self, features: Features) -> Tensor:
         """(n, heads)"""
@@ -79,10 +82,12 @@ class CoreScorer(Scorer):
 
     def fuse(self, deviations: Tensor) -> Tensor:
         weights = deviations.new_tensor([getattr(self.settings.weights, name) for name in HEADS])
-        return functional.softplus(deviations) @ weights
+        distance = deviations[:, :-1] @ weights[:-1] / (weights[:-1].sum() + 1e-9)
+        alarm = weights[-1] * functional.softplus(deviations[:, -1] - ALARM, beta=2)
+        return functional.softplus(FAR * torch.asinh(distance / FAR) + alarm)
 
     def evidence(self, features: Features, size: int) -> Tensor:
-        deviations = (self.patch_heads(features["patches"]) - self.centre[2:]) / self.scale[2:]
+        deviations = (self.patch_heads(features["patches"]) - self.centre[-2:]) / self.scale[-2:]
         maps = functional.softplus(deviations).sum(2).unflatten(1, (1, math.isqrt(deviations.shape[1]), -1))
         return focus.uncrop(maps, features["box"], size)[:, 0]
 
@@ -101,7 +106,7 @@ def _fit_heads(features: Features, bank_size: int) -> dict[str, Tensor]:
     mean, blemish = bank.mean(0), features["blemish"].sum(0) / (features["blemish_area"].sum() + 1e-6)
     whitener = whitening(covariance(bank - mean, PATCH_SHRINKAGE)).float()
     direction = whitener @ functional.normalize((blemish - mean) @ whitener, dim=0)
-    return state | {"bank": bank, "patch_mean": mean, "direction": direction}
+    return state | {"bank": bank, "direction": direction}
 
 
 def _sample(rows: Tensor, count: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from coreshift.backbones import resize
 
-GRID = 64
+GRID, SILHOUETTE_GRID = 64, 48
 TIGHTEST, WIDEST_REACH = 0.15, 20.0
 CONTRAST = 0.12  # distance in RGB from the ground at which a pixel belongs to the object
 
@@ -29,6 +29,13 @@ def distance_from_ground(pixels: Tensor) -> Tensor:
     ground = border(pixels).median(2).values[:, :, None, None]
     distance: Tensor = (pixels - ground).norm(dim=1, keepdim=True)
     return distance
+
+
+def silhouette(pixels: Tensor) -> Tensor:
+    """(n, 1, h, w): the object in black on white, blurred, whatever its colours and its ground's."""
+    distance = distance_from_ground(resize(pixels, SILHOUETTE_GRID))
+    strongest = distance.flatten(1).topk(round(0.03 * SILHOUETTE_GRID**2)).values[:, -1].view(-1, 1, 1, 1)
+    return resize(1 - (distance / (strongest + 0.02)).clamp(max=1) ** 2, pixels.shape[-1])
 
 
 def moments(pixels: Tensor) -> tuple[Tensor, Tensor]:
