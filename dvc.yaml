@@ -15,6 +15,7 @@ stages:
       - aood.folder
       - datasets.yaml: ["${item.pair}", far_ood]
     deps:
+      - ${code.pipeline}/cluster.py
       - ${code.pipeline}/links.py
       - ${code.pipeline}/readers
       - ${code.pipeline}/samples.py
@@ -55,6 +56,7 @@ stages:
       - data/links/${item.pair}/5
       - weights/pipeline
       - ${code.pipeline}/catalogue.py
+      - ${code.pipeline}/cluster.py
       - ${code.pipeline}/networks.py
       - ${code.pipeline}/plan.py
       - ${code.pipeline}/readers
@@ -102,6 +104,7 @@ stages:
       - data/links/${item.pair}/5
       - data/stores/${item.pair}/masks.zarr
       - ${code.pipeline}/catalogue.py
+      - ${code.pipeline}/cluster.py
       - ${code.pipeline}/corruptions.py
       - ${code.pipeline}/diagvib.py
       - ${code.pipeline}/pair.py
@@ -140,6 +143,7 @@ stages:
     deps:
       - data/stores/${item.pair}/train.zarr
       - weights/pipeline
+      - ${code.pipeline}/cluster.py
       - ${code.pipeline}/networks.py
       - ${code.pipeline}/saliency.py
       - ${code.pipeline}/stages.py
@@ -172,6 +176,7 @@ stages:
       - data/links/${item.pair}/aood
       - ${code.pipeline}/aood.py
       - ${code.pipeline}/catalogue.py
+      - ${code.pipeline}/cluster.py
       - ${code.pipeline}/contact_sheet.py
       - ${code.pipeline}/corruptions.py
       - ${code.pipeline}/crafting.py
@@ -230,6 +235,7 @@ stages:
       - ${code.trainer}/detectors
       - ${code.trainer}/files.py
       - ${code.trainer}/loop.py
+      - ${code.trainer}/ranks.py
       - ${code.trainer}/runs.py
       - ${code.trainer}/stages.py
       - ${code.trainer}/training.py
@@ -265,6 +271,7 @@ stages:
       - ${code.trainer}/detectors
       - ${code.trainer}/embedding.py
       - ${code.trainer}/files.py
+      - ${code.trainer}/ranks.py
       - ${code.trainer}/runs.py
       - ${code.trainer}/stages.py
     outs:
@@ -310,6 +317,7 @@ stages:
       - ${code.trainer}/heatmaps.py
       - ${code.trainer}/metrics.py
       - ${code.trainer}/model.py
+      - ${code.trainer}/ranks.py
       - ${code.trainer}/runs.py
       - ${code.trainer}/scoring.py
       - ${code.trainer}/stages.py

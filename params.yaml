@@ -6,9 +6,10 @@ seeds: [0]
 compute:  # where the work runs; changing this reruns nothing
   device: auto  # auto, cpu, cuda or cuda:N
   workers: null  # local Dask workers; null is one a core
+  ranks: 1  # processes that train cts and cvt under torchrun; with CUDA, one a GPU
   scheduler: null  # a Dask cluster's address, in place of local workers
   cache: .cache  # finished images, frozen features and checkpoints
-  cache_gb: 20  # beyond this, the oldest finished images are dropped
+  cache_gb: 20  # beyond this, the oldest finished images are dropped, and likewise the oldest features
   memory_gb: 4  # a larger training set is streamed
 
 pair:
@@ -20,6 +21,7 @@ pair:
 
 segment:
   weights: facebook/sam-vit-base  # a hub repository, or a checkpoint in weights/pipeline/
+  size: 448  # SAM's input side; it was trained at 1024, which takes five times as long
   precision: auto  # auto, bf16 or fp32
   margin: 0.005  # the object's mask is widened by this share of the image's side
 
@@ -50,10 +52,10 @@ train:
     backbone: vit_small_patch14_dinov2.lvd142m
     weights: null  # a file in weights/trainer/, in place of the hub's
     size: 224  # raise it, and pair.size, for small defects
-    shape: {backbone: resnet18.tv_in1k, weights: null, size: 160}
+    shape: {backbone: resnet18.tv_in1k, weights: null, size: 128}
     not_style: []  # what must count as novel: colour, scale, flips
     views: 8  # styles an image, at most
-    view_budget: 500  # styled views in all, but at least one an image
+    view_budget: 400  # styled views in all, but at least one an image
     most_images: 1000  # distinct images taken from each of train and calibration
   cts:
     backbone: resnet18.tv_in1k
@@ -95,7 +97,7 @@ score:  # changing these rescores from stored features
   false_alarm_rate: 0.05
   adapt_images: 20  # shifted normals given to `adapt` for the shifted_adapted figures; 0 for none
   core:
-    weights: {semantic: 1.0, shape: 1.0, patch: 0.5, blemish: 0.75}
+    weights: {semantic: 1.0, shape: 0.3, silhouette: 0.4, patch: 0.2, blemish: 4.0}
     bank: 8000  # normal patches kept
     patches: 4  # the strangest patches of an image that make its patch scores
   cts: {head_weight: 1.0}

@@ -1,24 +1,36 @@
 """Write a file or folder so that it is either whole or absent."""
 
+import glob
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to write to; it takes the place of `target` only if the block ends without error."""
     target.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in target.parent.glob(f".{glob.escape(target.name)}.*.partial/{glob.escape(target.name)}.writer"):
+        with suppress(Timeout, OSError), FileLock(leftover, blocking=False):  # a killed writer's lock is free
+            _clear(leftover.parent, target)
     scratch = Path(tempfile.mkdtemp(prefix=f".{target.name}.", suffix=".partial", dir=target.parent))
-    new, old = scratch / target.name, scratch / f"previous-{target.name}"
+    new = scratch / target.name
     try:
-        yield new
-        if new.is_dir() and target.is_dir():
-            target.rename(old)
-        new.replace(target)
+        with FileLock(scratch / f"{target.name}.writer"):
+            yield new
+            if new.is_dir() and target.is_dir():
+                target.rename(scratch / f"previous-{target.name}")
+            new.replace(target)
     finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        shutil.rmtree(scratch)
+        _clear(scratch, target)
+
+
+def _clear(scratch: Path, target: Path) -> None:
+    previous = scratch / f"previous-{target.name}"
+    if previous.exists() and not target.exists():
+        previous.rename(target)
+    shutil.rmtree(scratch, ignore_errors=True)

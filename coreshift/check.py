@@ -4,7 +4,7 @@ from pathlib import Path
 
 from coreshift.config import datasets, params
 from coreshift.config.images import Backbone
-from coreshift.config.schema import choices, read_yaml, validate
+from coreshift.config.schema import choices, read_yaml
 from coreshift.errors import CoreshiftError
 
 
@@ -12,7 +12,7 @@ def check_project() -> params.Params:
     from coreshift.pipeline.links import check_sources
     from coreshift.pipeline.sources import list_outsiders, load_recipe
 
-    settings: params.Params = validate(params.Params, read_yaml(params.FILE), params.FILE)
+    settings = params.load()
     for name, entry in read_yaml(datasets.FILE).items():
         if name != datasets.FAR_OOD:
             datasets.parse_pair(name, entry)

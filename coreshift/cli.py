@@ -66,6 +66,7 @@ def parser() -> argparse.ArgumentParser:
     command("init", "Make a DVC project").add_argument("folder", type=Path, metavar="DIR")
     command("check", "Validate a project's YAML files and data")
     command("preset", "Write a paper's settings into params.yaml").add_argument("name", help="cts-paper or cvt-paper")
+    command("train", "Train, score and report on a project's stores, without DVC or raw images")
     command("results", "Print a project's results")
     stage = command("stage", "Run one stage, as dvc.yaml does")
     stage.add_argument("stage", choices=STAGES)

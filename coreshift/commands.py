@@ -3,6 +3,7 @@
 import json
 import warnings
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,19 @@ def preset(name: str) -> None:
 
     projects.edit_params(projects.preset(name))
     print(f"params.yaml now holds the settings of {name}. `git diff params.yaml` shows what changed.")
+
+
+def train() -> None:
+    from coreshift.config.params import load
+    from coreshift.trainer import stages
+
+    params = load()
+    for pair, detector, seed in product(params.pairs, params.detectors, params.seeds):
+        print(f"{pair}: {detector}, seed {seed}", flush=True)
+        for step in (stages.train, stages.embed, stages.score):
+            step(pair, detector, str(seed))
+    stages.report()
+    results()
 
 
 def results() -> None:

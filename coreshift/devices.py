@@ -17,7 +17,7 @@ class Hardware:
     def choose(cls, device: str, precision: Precision) -> "Hardware":
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
-        if device != "cpu" and not torch.cuda.is_available():
+        if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
             raise CoreshiftError(f"The device `{device}` is not available here. Use auto or cpu.")
         return cls(device, has_bf16(device) if precision == "auto" else precision == "bf16")
 

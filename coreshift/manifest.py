@@ -1,6 +1,8 @@
 """The checksums and format version that mark a store or a model as whole."""
 
 import json
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from coreshift.errors import CoreshiftError, bullets
@@ -10,9 +12,7 @@ NAME = "manifest.json"
 
 
 def seal(folder: Path, kind: str, version: int) -> None:
-    files = {
-        path.relative_to(folder).as_posix(): file_digest(path) for path in sorted(folder.rglob("*")) if path.is_file()
-    }
+    files = _digests(folder, [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*"))])
     (folder / NAME).write_text(json.dumps({"kind": kind, "format": version, "files": files}, indent=1))
 
 
@@ -32,11 +32,13 @@ def verify(folder: Path, kind: str, version: int, remedy: str) -> str:
             f"{folder} has {kind} format {manifest['format']}, newer than the format {version} that this "
             "coreshift reads. Upgrade coreshift."
         )
-    damaged = [
-        name
-        for name, expected in files.items()
-        if not (folder / name).is_file() or file_digest(folder / name) != expected
-    ]
-    if damaged:
+    present = _digests(folder, files)
+    if damaged := [name for name, expected in files.items() if present.get(name) != expected]:
         raise CoreshiftError(f"The {kind} {folder} is damaged. {remedy} Missing or changed:{bullets(damaged)}")
     return digest(sorted(files.items()))
+
+
+def _digests(folder: Path, names: Collection[str]) -> dict[str, str]:
+    files = [name for name in names if (folder / name).is_file()]
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(files, pool.map(lambda name: file_digest(folder / name), files), strict=True))

@@ -1,7 +1,6 @@
 """Sharded Zarr v3 stores: the only place where the pipeline and the trainer meet."""
 
 import math
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +28,7 @@ class StoreWriter:
     def __init__(self, group: zarr.Group) -> None:
         self.group = group
 
-    def add(self, name: str, shape: tuple[int, ...], rows: Iterable[Pixels], columns: Columns) -> None:
+    def add(self, name: str, shape: tuple[int, ...], rows: Iterable[Pixels], columns: Columns) -> "RowSet":
         """Write a set of uint8 rows, one shard at a time. `columns` may fill up while `rows` is read."""
         count, *row_shape = shape
         row_bytes = math.prod(row_shape)
@@ -52,12 +51,11 @@ class StoreWriter:
                 array[index + 1 - filled : index + 1] = buffer[:filled]
         array.attrs.update(columns)
         self.group.attrs["sets"] = [*self.group.attrs["sets"], name]  # type: ignore[misc]
+        return RowSet(array)
 
 
 @contextmanager
 def write_store(path: Path, attributes: Mapping[str, Any]) -> Iterator[StoreWriter]:
-    for leftover in path.parent.glob(f".{path.name}.*.partial"):  # of a killed run
-        shutil.rmtree(leftover)
     with replacing(path) as folder:
         yield StoreWriter(zarr.create_group(folder, attributes={"format": FORMAT, "sets": [], **attributes}))
         # Zarr reads a missing shard as zeros, so only the manifest can tell that a store is whole.

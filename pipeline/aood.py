@@ -46,8 +46,8 @@ def build_aood(settings: AoodSettings, layout: Layout, workers: Workers) -> None
             yield result["twins"]
 
     with write_store(layout.store("aood"), {"settings": settings.model_dump(mode="json")}) as store:
-        store.add("train", (len(train), settings.variants, *train.array.shape[1:]), twins(), columns)
-    draw_contact_sheet(train, saliency, Store(layout.store("aood"))["train"], layout.contact_sheet)
+        crafted = store.add("train", (len(train), settings.variants, *train.array.shape[1:]), twins(), columns)
+        draw_contact_sheet(train, saliency, crafted, layout.contact_sheet)
 
 
 def _outsiders(folder: str, catalogue: Catalogue) -> list[Entry]:

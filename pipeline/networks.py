@@ -3,22 +3,26 @@
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
 T = TypeVar("T")
-_loaded = threading.local()
-_loading = threading.Lock()
+_loaded: dict[Hashable, dict[Hashable, Any]] = {}
+_loading = threading.RLock()
 
 
-def once_per_worker(key: Hashable, load: Callable[[], T]) -> T:
-    """Worker threads cannot share a model, since Grad-CAM and SAM keep state between calls."""
-    if getattr(_loaded, "key", None) != key:
-        with _loading:
-            _loaded.model, _loaded.key = load(), key
-    model: T = _loaded.model
-    return model
+def once_per_worker(job: Hashable, name: Hashable, load: Callable[[], T]) -> T:
+    """Keep what `load` gives under `name`, for all threads of this process, until another job comes."""
+    torch.set_num_threads(1)  # also on a cluster's workers, which `one_thread_each` cannot reach
+    with _loading:
+        if job not in _loaded:
+            _loaded.clear()
+        kept = _loaded.setdefault(job, {})
+        if name not in kept:
+            kept[name] = load()
+        model: T = kept[name]
+        return model
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """The `saliency` stage: Grad-CAM of an image times Grad-CAM of a light view of it."""
 
+import copy
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -71,7 +73,9 @@ class Saliency(Job[Pixels]):
 
     def many(self, items: Sequence[Pixels]) -> list[Arrays]:
         settings, device = self.settings, self.hardware.device
-        cam = once_per_worker(self, lambda: grad_cam(Network(settings, pretrained=True, classifier=True).to(device)))
+        network = once_per_worker(self, "network", lambda: Network(settings, True, classifier=True).to(device))
+        # Grad-CAM's hooks keep state between calls, so each thread needs a copy.
+        cam = once_per_worker(self, threading.get_ident(), lambda: grad_cam(copy.deepcopy(network)))
         # Kernels are chosen by batch size. A full batch makes a map independent of its neighbours, to the bit.
         images = [*items, *[items[0]] * (self.batch_size - len(items))]
         draws = [generator(settings.seed, "saliency", array_digest(image)).random(DRAWS) for image in images]

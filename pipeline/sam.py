@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 from segment_anything import SamPredictor, sam_model_registry
+from torch.nn import functional
 
 from coreshift.devices import Hardware
 from coreshift.errors import CoreshiftError
@@ -17,6 +18,7 @@ from coreshift.store import Pixels
 from .networks import once_per_worker
 from .workers import Arrays, Job
 
+PATCH = 16
 SIZES = {768: "vit_b", 1024: "vit_l", 1280: "vit_h"}
 # From the names on the Hugging Face hub to those of segment-anything, applied in order.
 RENAMES = (
@@ -63,6 +65,15 @@ def load_sam(weights: str) -> Any:
     return sam.eval()
 
 
+def with_input_size(sam: Any, size: int) -> Any:
+    """SAM enlarges every image to 1024 pixels. Make it work at `size`, with its position codes resampled."""
+    encoder, prompts, cells = sam.image_encoder, sam.prompt_encoder, size // PATCH
+    codes = functional.interpolate(encoder.pos_embed.permute(0, 3, 1, 2), cells, mode="bicubic")
+    encoder.pos_embed, encoder.img_size = torch.nn.Parameter(codes.permute(0, 2, 3, 1).contiguous()), size
+    prompts.input_image_size, prompts.image_embedding_size = (size, size), (cells, cells)
+    return sam
+
+
 def _rename(key: str) -> str:
     for pattern, replacement in RENAMES:
         key = re.sub(pattern, replacement, key)
@@ -75,6 +86,7 @@ class FindBackground(Job[Pixels]):
 
     weights: str = field(repr=False)
     weights_digest: str | None
+    size: int
     hardware: Hardware
 
     title = "segment"
@@ -82,7 +94,9 @@ class FindBackground(Job[Pixels]):
     batch_size = 1
 
     def one(self, item: Pixels) -> Arrays:
-        predictor = once_per_worker(self, lambda: SamPredictor(load_sam(self.weights).to(self.hardware.device)))
+        device = self.hardware.device
+        sam = once_per_worker(self, "sam", lambda: with_input_size(load_sam(self.weights), self.size).to(device))
+        predictor = SamPredictor(sam)
         with self.hardware.autocast():
             predictor.set_image(item)
         predictor.features = predictor.features.float()

@@ -34,7 +34,7 @@ def build_masks(recipe: Recipe, settings: SegmentSettings, layout: Layout, worke
     entries = list(by_path.values())
     hardware = Hardware.choose(workers.compute.device, settings.precision)
     results = workers.map(
-        FindBackground(settings.weights, weights_digest(settings.weights), hardware),
+        FindBackground(settings.weights, weights_digest(settings.weights), settings.size, hardware),
         [plan.catalogue.pixels[entry.sha256] for entry in entries],
         lambda rows: list(plan.catalogue.images([entries[row] for row in rows])),
         count=None if hardware.device == "cpu" else 1,

@@ -1,17 +1,16 @@
 """Map a job over images with Dask, computing only what the content-addressed cache lacks."""
 
-import logging
-from collections import deque
+import sqlite3
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
+from contextlib import closing, contextmanager
+from functools import cache, cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
-import dask
 import diskcache
 import numpy as np
 from dask.system import CPU_COUNT
 from numpy.typing import NDArray
+from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from coreshift.config.compute import Compute
@@ -21,6 +20,8 @@ from coreshift.progress import progress_bar
 
 Arrays = dict[str, NDArray[Any]]
 Item = TypeVar("Item")
+FEW_BATCHES = 4  # are done sooner than local workers start
+_installed = cache(code_digest)
 
 
 class Job(Generic[Item]):
@@ -33,13 +34,23 @@ class Job(Generic[Item]):
 
     @cached_property
     def identity(self) -> str:
-        return digest(self, code_digest(*self.code))
+        return digest(self, _installed(*self.code))
 
     def one(self, item: Item) -> Arrays:
         raise NotImplementedError
 
     def many(self, items: Sequence[Item]) -> list[Arrays]:
         return [self.one(item) for item in items]
+
+    def remotely(self, items: Sequence[Item]) -> list[Arrays]:
+        """`many` on a Dask worker. A worker with other code would fill the cache with wrong results."""
+        if digest(self, _installed(*self.code)) != self.identity:
+            libraries = ", ".join(name for name in self.code if not name.startswith("coreshift."))
+            raise CoreshiftError(
+                f"A Dask worker runs another version of coreshift or of {libraries}. Install this machine's "
+                "versions on the workers, and start them again."
+            )
+        return self.many(items)
 
 
 def failure(reason: str) -> Arrays:
@@ -68,74 +79,44 @@ class Workers:
         todo = sorted(first.values())
         batches = (fetch(todo[start : start + job.batch_size]) for start in range(0, len(todo), job.batch_size))
         count = count or self.compute.workers or CPU_COUNT
-        fresh = self._run(job, batches, count if len(todo) > job.batch_size else 1)
+        fresh = self._run(job, batches, count if len(todo) > FEW_BATCHES * job.batch_size else 1)
         with closing(fresh), progress_bar(job.title, len(todo), "image") as progress:
             for index, key in enumerate(keys):
                 if first.get(key) == index:
-                    result = next(fresh)
-                    self.cache[key] = save({name: np.ascontiguousarray(value) for name, value in result.items()})
+                    result = self._keep(key, next(fresh))
                     progress.update()
-                    yield result
                 else:
-                    yield load(self.cache[key])
+                    try:
+                        result = load(self.cache[key])
+                    except (KeyError, SafetensorError):  # pruned meanwhile, or cut short
+                        result = self._keep(key, job.many(fetch([index]))[0])
+                yield result
 
     def _run(self, job: Job[Item], batches: Iterable[Sequence[Item]], count: int) -> Generator[Arrays, None, None]:
         if count == 1 and not self.compute.scheduler:
             for batch in batches:
                 yield from job.many(batch)
-            return
-        from distributed import KilledWorker
+        else:
+            from .cluster import map_batches
 
-        with self._client(count, job.holds_gil and self.processes) as client:
-            # A bounded queue keeps every worker busy and memory flat.
-            ahead = 2 * max(count, sum(client.nthreads().values()))
-            queue: deque[Any] = deque()
-            try:
-                for batch in batches:
-                    queue.append(client.submit(job.many, batch, pure=False))
-                    if len(queue) > ahead:
-                        yield from queue.popleft().result()
-                while queue:
-                    yield from queue.popleft().result()
-            except KilledWorker:
-                raise CoreshiftError(
-                    f"Dask workers keep dying in `{job.title}`, most often for lack of memory. Lower "
-                    "compute.workers in params.yaml and run again; finished images are kept."
-                ) from None
-
-    @contextmanager
-    def _client(self, count: int, processes: bool) -> Iterator[Any]:
-        from distributed import Client, LocalCluster
-
-        with ExitStack() as stack:
-            stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}))
-            target = self.compute.scheduler or stack.enter_context(
-                LocalCluster(
-                    n_workers=count if processes else 1,
-                    threads_per_worker=1 if processes else count,
-                    processes=processes,
-                    protocol="tcp://",
-                    host="127.0.0.1",
-                    dashboard_address="127.0.0.1:0",
-                    worker_dashboard_address="127.0.0.1:0",
-                    scheduler_kwargs={"dashboard": False},
-                    memory_limit=0,
-                    silence_logs=logging.CRITICAL,
-                )
+            yield from map_batches(
+                job.remotely, batches, self.compute.scheduler, count, job.holds_gil and self.processes
             )
-            try:
-                client = Client(target, set_as_default=False)
-            except OSError:
-                raise CoreshiftError(
-                    f"params.yaml: compute.scheduler: nothing answers at {target}. Start it, or set null."
-                ) from None
-            yield stack.enter_context(client)
+
+    def _keep(self, key: str, result: Arrays) -> Arrays:
+        self.cache[key] = save({name: np.ascontiguousarray(value) for name, value in result.items()})
+        return result
 
 
 @contextmanager
 def open_workers(compute: Compute, processes: bool = True) -> Iterator[Workers]:
     """`processes` is for our own commands: a user's script may not be safe to import again in a child."""
     limit = int(compute.cache_gb * 1e9)
-    with diskcache.Cache(compute.cache / "images", size_limit=limit, cull_limit=0) as cache:
-        yield Workers(compute, cache, processes)
-        cache.cull()
+    try:
+        with diskcache.Cache(compute.cache / "images", size_limit=limit, cull_limit=0) as images:
+            yield Workers(compute, images, processes)
+            images.cull()
+    except sqlite3.Error as error:
+        raise CoreshiftError(
+            f"The cache {compute.cache} failed: {error}. Free some disk space, or delete that folder, and run again."
+        ) from error

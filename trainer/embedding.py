@@ -1,6 +1,8 @@
 """The `embed` stage: an encoder's features for every set of a pair."""
 
 import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
@@ -17,9 +19,11 @@ from .detectors.base import Encoder, Features, join
 from .files import write_tensors
 from .runs import Run
 
+PART = 512  # images in a file of features
+
 
 def batch_size(hardware: Hardware) -> int:
-    return 32 if hardware.device == "cpu" else 128
+    return 16 if hardware.device == "cpu" else 128
 
 
 @torch.no_grad()
@@ -46,39 +50,66 @@ def training_rows(encoder: Encoder, images: RowSet) -> list[int]:
 def embed(run: Run) -> None:
     encoder, hardware = load_encoder(run), run.hardware
     train, test = (Store(run.layout.store(name)) for name in ("train", "test"))
-    sets = {name: (train[name], training_rows(encoder, train[name])) for name in train.sets if train[name]}
-    count, studied = sum(len(rows) for _, rows in sets.values()), set(sets) if encoder.studies else set()
-    sets |= {name: (test[name], list(range(len(test[name])))) for name in test.sets}
+    training = {name: (images, training_rows(encoder, images)) for name in train.sets if (images := train[name])}
+    testing = {name: (images, range(len(images))) for name in test.sets if (images := test[name])}
+    count = sum(len(rows) for _, rows in training.values())
     # Detectors and seeds that share a frozen backbone share this key, and so their features.
     identity = (file_digest(run.encoder), run.settings, hardware, detector_code(run.detector))
 
+    def plain(images: RowSet, rows: Sequence[int]) -> Features:
+        return encode(encoder, images.take(rows), hardware)
+
     @torch.no_grad()
-    def compute(images: RowSet, rows: list[int], seed: int | None) -> Features:
-        pixels = images.take(rows)
-        if seed is None:
-            return encode(encoder, pixels, hardware)
-        generators = [generator(seed, "study", images.columns["pixels"][row]) for row in rows]
+    def views(images: RowSet, rows: Sequence[int]) -> Features:
+        generators = [generator(run.seed, "study", images.columns["pixels"][row]) for row in rows]
         with hardware.autocast():
-            features = encoder.study(torch.from_numpy(pixels).to(hardware.device), generators, count)
+            features = encoder.study(torch.from_numpy(images.take(rows)).to(hardware.device), generators, count)
         return {name: values.cpu() for name, values in features.items()}
 
     with replacing(run.features) as folder:
-        folder.mkdir()
-        for name, seed in [*((name, None) for name in sets), *((name, run.seed) for name in sorted(studied))]:
-            (images, rows), size = sets[name], batch_size(hardware)
-            pixels = [images.columns["pixels"][row] for row in rows]
-            cached = run.compute.cache / "features" / digest(identity, pixels, seed is not None and (seed, count))
-            title = name if seed is None else f"{name}-views"
-            if not cached.exists():
-                parts = []
-                with progress_bar(f"embed {title}", len(rows), "image") as progress:
-                    for start in range(0, len(rows), size):
-                        parts.append(compute(images, rows[start : start + size], seed))
-                        progress.update(len(rows[start : start + size]))
-                write_tensors(cached, join(parts))
-            shutil.copyfile(cached, folder / f"{title}.safetensors")
+        for name, (images, rows) in (training | testing).items():
+            _write_parts(run, folder / name / "plain", images, rows, plain, identity)
+            if encoder.studies and name in training:
+                _write_parts(run, folder / name / "views", images, rows, views, (identity, run.seed, count))
+    _prune(run.compute.cache, run.compute.cache_gb * 1e9)
+
+
+def _write_parts(
+    run: Run,
+    folder: Path,
+    images: RowSet,
+    rows: Sequence[int],
+    compute: Callable[[RowSet, Sequence[int]], Features],
+    identity: object,
+) -> None:
+    """Each part goes through the cache, so that memory stays flat and a stopped run keeps what it finished."""
+    folder.mkdir(parents=True)
+    size = batch_size(run.hardware)
+    with progress_bar(f"embed {folder.parent.name}, {folder.name}", len(rows), "image") as progress:
+        for start in range(0, len(rows), PART):
+            part = rows[start : start + PART]
+            cached = run.compute.cache / "features" / digest(identity, [images.columns["pixels"][row] for row in part])
+            if cached.exists():
+                cached.touch()
+                progress.update(len(part))
+            else:
+                batches = []
+                for batch in (part[first : first + size] for first in range(0, len(part), size)):
+                    batches.append(compute(images, batch))
+                    progress.update(len(batch))
+                write_tensors(cached, join(batches))
+            shutil.copyfile(cached, folder / f"{start:09}.safetensors")
+
+
+def _prune(cache: Path, limit: float) -> None:
+    """Drop the least recently used features, and checkpoints of abandoned runs, beyond `limit` bytes."""
+    files = {path: path.stat() for name in ("features", "checkpoints") for path in (cache / name).glob("[!.]*")}
+    for path, facts in sorted(files.items(), key=lambda item: -item[1].st_mtime):
+        limit -= facts.st_size
+        if limit < 0:
+            path.unlink(missing_ok=True)
 
 
 def load_features(run: Run, name: str) -> Features:
-    files = (run.features / f"{title}.safetensors" for title in (name, f"{name}-views"))
-    return {key: values for file in files if file.exists() for key, values in load_file(file).items()}
+    kinds = (sorted(folder.iterdir()) for folder in sorted((run.features / name).iterdir()))
+    return {key: values for files in kinds for key, values in join([load_file(file) for file in files]).items()}

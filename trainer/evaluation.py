@@ -19,7 +19,7 @@ from coreshift.store import Pixels
 from .detectors.base import Features, join, take
 from .files import as_text, write_csv
 from .heatmaps import heat_maps
-from .metrics import counts_above
+from .metrics import roc_curve
 from .model import Model
 
 MISTAKES, EMBEDDED, THUMBNAIL = 3, 300, 128
@@ -52,9 +52,8 @@ def write_evaluation(model: Model, sets: Iterable[TestSet], facts: dict[str, Any
         )
         rows += [(test.name, *row) for row in zip(*columns, strict=True)]
         if any(test.novel):
-            caught, alarms = counts_above(scores.numpy(), np.array(test.novel), np.ones((1, len(scores))))
             curves += [
-                (test.name, x, y) for x, y in zip(alarms[0] / alarms.max(), caught[0] / caught.max(), strict=True)
+                (test.name, *point) for point in zip(*roc_curve(scores.numpy(), np.array(test.novel)), strict=True)
             ]
         if test.name in ("standard", "shifted"):
             mistakes[test.name] = _worst_mistakes(test, scores)

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .metrics import counts_above
+from .metrics import roc_curve
 from .results import RunResult
 
 COLOURS = {
@@ -44,8 +44,7 @@ def run_figure(run: RunResult) -> str:
 def _roc(plot: Axes, run: RunResult) -> None:
     for name, scored in run.sets.items():
         if scored.novel.any():
-            caught, alarms = counts_above(scored.scores, scored.novel, np.ones((1, len(scored.scores))))
-            plot.plot(alarms[0] / alarms.max(), caught[0] / caught.max(), label=name.replace("$", r"\$"))
+            plot.plot(*roc_curve(scored.scores, scored.novel), label=name.replace("$", r"\$"))
     plot.plot([0, 1], [0, 1], ":", color="gray")
     plot.set(title="ROC", xlabel="normal images flagged", ylabel="novel images caught")
     plot.legend(fontsize=8, loc="lower right")

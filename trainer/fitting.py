@@ -35,6 +35,8 @@ def derived_settings(params: Params) -> dict[str, Any]:
 def fit(params: Params, layout: Layout, craft_twins: Callable[[], None]) -> tuple[Model, dict[str, float]]:
     """Return the model, and the scores of training images that stand out from the rest."""
     detector, rate = params.detectors[0], params.score.false_alarm_rate
+    if params.compute.ranks > 1:
+        raise CoreshiftError("`fit` trains in one process. To use compute.ranks, make a project with `coreshift init`.")
     encoder, scorer = DETECTORS[detector]
     store = Store(layout.store("train"))
     count = len({name for part in store.sets for name in store[part].columns["copies"]})
@@ -58,7 +60,7 @@ def fit(params: Params, layout: Layout, craft_twins: Callable[[], None]) -> tupl
     with torch.random.fork_rng(devices=[]):  # training seeds torch, and the caller's own draws must not notice
         train(run)
         embed(run)
-        model, scores = fit_model(run, getattr(params.score, detector), rate)
+        model, scores = fit_model(run, store, getattr(params.score, detector), rate)
     middle = model.calibration.median()
     # Scores are skewed, and among near-identical parts a small rise is many deviations.
     limit = max(3 * middle, middle + SUSPECT * 1.4826 * torch.median((model.calibration - middle).abs()))

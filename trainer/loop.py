@@ -1,5 +1,6 @@
 """The one training loop, for every trained detector, on CUDA and on the CPU."""
 
+import io
 import math
 import time
 from itertools import islice
@@ -14,11 +15,12 @@ from coreshift.errors import CoreshiftError
 from coreshift.hashing import generator
 from coreshift.progress import progress_bar
 
+from . import ranks
 from .batches import Batches
 from .detectors.base import Objective
 
 History = list[dict[str, float]]
-CHECKPOINT_SECONDS = 15
+CHECKPOINT_SHARE = 0.05  # of the time; every epoch is saved unless that would take more
 
 
 def descend(
@@ -32,23 +34,23 @@ def descend(
     total = min(total, settings.max_steps or total)
 
     history: History = []
-    if checkpoint.exists():
-        state = torch.load(checkpoint, hardware.device, weights_only=True)
+    if kept := ranks.from_first(lambda: checkpoint.read_bytes() if checkpoint.exists() else b""):
+        state = torch.load(io.BytesIO(kept), hardware.device, weights_only=True)
         objective.load_state_dict(state["objective"])
         optimiser.load_state_dict(state["optimiser"])
         history = state["history"]
 
-    saved = time.monotonic()
+    losses_of, next_save = ranks.synchronised(objective), 0.0
     with progress_bar("train", total, "step", min(total, len(history) * batches.steps)) as progress:
         for epoch in range(len(history), math.ceil(total / batches.steps)):
             epoch_seed = int(generator(seed, "epoch", epoch).integers(2**62))
             random = torch.Generator().manual_seed(epoch_seed)
-            torch.manual_seed(epoch_seed + 1)  # for backbones with dropout
+            torch.manual_seed(epoch_seed + 1 + ranks.own())  # for backbones with dropout
             first, losses = epoch * batches.steps, []
             for step, (images, twins) in enumerate(islice(batches.epoch(random), total - first), first):
                 optimiser.param_groups[0]["lr"] = settings.learning_rate * objective.rate_factor(step / total)
                 with hardware.autocast():
-                    named = objective(images, twins, random)
+                    named = losses_of(images, twins, random)
                 stacked = torch.stack(list(named.values()))
                 stacked.sum().backward()
                 optimiser.step()
@@ -65,14 +67,18 @@ def descend(
                 )
             history.append({"epoch": epoch + 1, "loss": sum(means.values()), **means})
             progress.set_postfix(loss=f"{history[-1]['loss']:.3f}", refresh=False)
-            if time.monotonic() - saved >= CHECKPOINT_SECONDS:
-                state = {
-                    "objective": objective.state_dict(),
-                    "optimiser": optimiser.state_dict(),
-                    "history": history,
-                }
-                with replacing(checkpoint) as path:
-                    torch.save(state, path)
-                saved = time.monotonic()
+            if ranks.own() == 0 and (began := time.monotonic()) >= next_save:
+                _save(
+                    {"objective": objective.state_dict(), "optimiser": optimiser.state_dict(), "history": history},
+                    checkpoint,
+                )
+                next_save = began + (time.monotonic() - began) / CHECKPOINT_SHARE
     objective.eval()
     return history
+
+
+def _save(state: dict[str, object], checkpoint: Path) -> None:
+    buffer = io.BytesIO()  # torch's own writer would turn a full disk into an obscure RuntimeError
+    torch.save(state, buffer)
+    with replacing(checkpoint) as path:
+        path.write_bytes(buffer.getbuffer())

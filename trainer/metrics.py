@@ -30,6 +30,12 @@ def counts_above(scores: Array, novel: Array, weights: Array) -> tuple[Array, Ar
     return caught, alarms
 
 
+def roc_curve(scores: Array, novel: Array) -> tuple[Array, Array]:
+    """The shares of normal and of novel images at or above each distinct score."""
+    caught, alarms = counts_above(scores, novel, np.ones((1, len(scores))))
+    return alarms[0] / alarms.max(), caught[0] / caught.max()
+
+
 def weighted_metrics(scored: Scored, weights: Array) -> dict[str, Array]:
     """Each metric under each row of `weights`."""
     novel = scored.novel

@@ -19,9 +19,9 @@ from .model import Card, Model
 from .runs import Run
 
 
-def fit_model(run: Run, settings: Any, rate: float) -> tuple[Model, dict[str, float]]:
+def fit_model(run: Run, store: Store, settings: Any, rate: float) -> tuple[Model, dict[str, float]]:
     """Return the model, and the calibration scores by image path."""
-    store, encoder = Store(run.layout.store("train")), load_encoder(run)
+    encoder = load_encoder(run)
     kind, sets = DETECTORS[run.detector][1], {name: store[name] for name in store.sets if store[name]}
     fitted_on = list(sets) if kind.cross_fits else ["train"]
     calibrated_on = [name for name in sets if kind.cross_fits or name == "calibration"]
@@ -52,13 +52,14 @@ def fit_model(run: Run, settings: Any, rate: float) -> tuple[Model, dict[str, fl
 
 
 def score(run: Run, settings: Any, rate: float, adapt_images: int) -> None:
-    model, _ = fit_model(run, settings, rate)
+    train = Store(run.layout.store("train"))
+    model, _ = fit_model(run, train, settings, rate)
     model.save(run.model)
     if model.threshold is None:
         print(f"{run.layout.pair} {run.name}: {model.no_threshold}")
     store = Store(run.layout.store("test"))
     facts = {key: store.attributes[key] for key in ("summary", "shift", "family")}
-    facts |= {"test_data": store.digest, "linear_probe": _linear_probe(run, store)}
+    facts |= {"test_data": store.digest, "linear_probe": _linear_probe(run, train, store)}
     write_evaluation(model, _test_sets(run, model, store, adapt_images), facts, run.results)
 
 
@@ -91,10 +92,12 @@ def _adaptation_split(images: RowSet, count: int, seed: int) -> tuple[Tensor, Te
     return torch.tensor([normal[group] for group in chosen]), torch.tensor(rest)
 
 
-def _linear_probe(run: Run, test: Store) -> float | None:
+def _linear_probe(run: Run, train: Store, test: Store) -> float | None:
     """CVT's "ID ACC": how well a linear classifier tells the normal images' own classes apart."""
-    classes, features = Store(run.layout.store("train"))["train"].columns["category"], load_features(run, "train")
-    if "encoder" not in features or "standard" not in test.sets or not 2 <= len(set(classes)) <= len(classes) / 2:
+    classes = train["train"].columns["category"]
+    if "standard" not in test.sets or not 2 <= len(set(classes)) <= len(classes) / 2:
+        return None
+    if "encoder" not in (features := load_features(run, "train")):
         return None
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline

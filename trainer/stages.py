@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt
 from coreshift.config.compute import Compute
 from coreshift.config.images import Precision
 from coreshift.config.schema import section, validate
-from coreshift.config.trainer import DetectorName, Rate, Report, Score, Train, settings_of
+from coreshift.config.trainer import Descent, DetectorName, Rate, Report, Score, Train, settings_of
 from coreshift.layout import Layout
 
 from .runs import Run
@@ -25,9 +25,16 @@ def _run(pair: str, detector: str, seed: str) -> Run:
 
 
 def train(pair: str, detector: str, seed: str) -> None:
-    from . import training
+    from torch.distributed import is_torchelastic_launched
 
-    training.train(_run(pair, detector, seed))
+    from . import ranks, training
+
+    run = _run(pair, detector, seed)
+    if run.compute.ranks > 1 and isinstance(run.settings, Descent) and not is_torchelastic_launched():
+        ranks.launch(run.compute.ranks, "-m", "coreshift", "stage", "train", pair, detector, seed)
+    else:
+        with ranks.joined(run.hardware.device):
+            training.train(run)
 
 
 def embed(pair: str, detector: str, seed: str) -> None:

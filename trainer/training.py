@@ -4,12 +4,13 @@ from itertools import islice
 
 import torch
 
+from coreshift import views
 from coreshift.backbones import weights_digest
 from coreshift.errors import CoreshiftError
 from coreshift.hashing import code_digest, digest
 from coreshift.store import Store
 
-from . import batches, loop
+from . import batches, loop, ranks
 from .detectors import DETECTORS, detector_code
 from .files import write_csv, write_tensors
 from .runs import Run
@@ -30,8 +31,11 @@ def train(run: Run) -> None:
         if aood and aood["train"].columns["sha256"] != images.columns["sha256"]:
             raise CoreshiftError(f"{aood.path} was crafted from other images than {pair.path}. Run `dvc repro`.")
         data = (pair.digest, aood and aood.digest, weights_digest(settings.weights))
-        code = (detector_code(run.detector), code_digest(batches.__name__, loop.__name__))
-        checkpoint = run.compute.cache / "checkpoints" / digest(run.name, settings, hardware, data, code)
+        code = (
+            detector_code(run.detector),
+            code_digest(batches.__name__, loop.__name__, ranks.__name__, views.__name__),
+        )
+        checkpoint = run.compute.cache / "checkpoints" / digest(run.name, settings, hardware, ranks.count(), data, code)
         source = batches.Batches(
             images,
             aood["train"] if aood else None,
@@ -41,6 +45,8 @@ def train(run: Run) -> None:
             hardware.device,
         )
         history = loop.descend(objective, source, settings, hardware, run.seed, checkpoint)
+    if ranks.own():
+        return
     write_tensors(run.encoder, encoder.state_dict())
     write_csv(
         run.results / "loss.csv",

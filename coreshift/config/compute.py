@@ -11,6 +11,7 @@ from coreshift.config.schema import Settings
 class Compute(Settings):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
     workers: PositiveInt | None
+    ranks: PositiveInt
     scheduler: str | None
     cache: Path
     cache_gb: NonNegativeFloat

@@ -77,5 +77,10 @@ def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
     return changes
 
 
+def load() -> Params:
+    params: Params = validate(Params, read_yaml(FILE), FILE)
+    return params
+
+
 def defaults(changes: Mapping[str, Any]) -> Params:
     return validate(Params, change(read_yaml(TEMPLATE / FILE), changes), "settings")

@@ -30,6 +30,7 @@ class ShiftSettings(Settings):
 
 class SegmentSettings(Settings):
     weights: str
+    size: Annotated[int, Field(ge=224, le=1024, multiple_of=16)]
     precision: Precision
     margin: Share
 

@@ -16,6 +16,7 @@ from coreshift.config.trainer import CtsTraining
 from coreshift.devices import full_precision
 from coreshift.views import DRAWS, light_views
 
+from ..ranks import spread
 from .base import Encoder, Features, Objective, Scorer
 from .cts_losses import student_loss
 
@@ -83,17 +84,21 @@ class CtsObjective(Objective):
         kinds = [images] if twins is None else [images, twins]
         shape = (len(kinds), 2, len(images))  # kind, view, image
         batch = torch.cat([kind for kind in kinds for _ in range(2)])
+        student, teacher, logits = spread(self._outputs, batch, torch.rand(len(batch), DRAWS, generator=random))
         with full_precision(images):
-            views = light_views(to_float(batch), torch.rand(len(batch), DRAWS, generator=random), self.settings.views)
-        *teacher, logits = self.encoder.teacher(views)
-        *student, _ = self.encoder.student(views)
-        with full_precision(images):
-            learned, taught = (torch.cat(parts, 1).unflatten(0, shape) for parts in (student, teacher))
+            learned, taught = student.unflatten(0, shape), teacher.unflatten(0, shape)
             losses = {"student": student_loss(self.settings.loss, learned, taught, self.settings.temperature)}
             if self.settings.head != "none":
                 is_twin = torch.arange(len(batch), device=images.device) // (2 * len(images))
                 losses["teacher_head"] = functional.cross_entropy(logits, is_twin)
         return losses
+
+    def _outputs(self, images: Tensor, draws: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        with full_precision(images):
+            views = light_views(to_float(images), draws, self.settings.views)
+        *teacher, logits = self.encoder.teacher(views)
+        *student, _ = self.encoder.student(views)
+        return torch.cat(student, 1), torch.cat(teacher, 1), logits
 
 
 class CtsScorer(Scorer):

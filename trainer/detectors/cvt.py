@@ -17,6 +17,7 @@ from coreshift.config.trainer import CvtTraining
 from coreshift.devices import full_precision
 from coreshift.views import DRAWS, light_views
 
+from ..ranks import spread
 from .base import Encoder, Features, Objective
 from .frozen import MahalanobisScorer
 
@@ -82,15 +83,20 @@ class CvtObjective(Objective):
         )
 
     def forward(self, images: Tensor, twins: Tensor | None, random: torch.Generator) -> dict[str, Tensor]:
+        outputs = spread(self._outputs, images, torch.rand(2, len(images), DRAWS, generator=random).transpose(0, 1))
         with full_precision(images):
-            pixels, draws = to_float(images), torch.rand(2, len(images), DRAWS, generator=random)
-            views = torch.cat([light_views(pixels, draws[index], self.views[index]) for index in range(2)])
-        outputs = (self.online.encode(views)["predictor"], self.target(views))
-        with full_precision(images):
-            queries, keys = (functional.normalize(output.float()).unflatten(0, (2, -1)) for output in outputs)
+            queries, keys = (functional.normalize(output.transpose(0, 1), dim=-1) for output in outputs)
             loss = info_nce(queries, keys, self.queues.keys.flatten(0, 1).clone(), self.settings.temperature)
             self.queues.push(keys)
         return {"info_nce": loss}
+
+    def _outputs(self, images: Tensor, draws: Tensor) -> list[Tensor]:
+        """The online and the target network's outputs, each (n, view, d)."""
+        with full_precision(images):
+            pixels = to_float(images)
+            views = torch.cat([light_views(pixels, draws[:, index], self.views[index]) for index in range(2)])
+        outputs = (self.online.encode(views)["predictor"], self.target(views))
+        return [output.float().unflatten(0, (2, -1)).transpose(0, 1) for output in outputs]
 
     def rate_factor(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2
