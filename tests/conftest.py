@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,13 +7,23 @@ import timm
 import torch
 from coreshift.pipeline.workers import open_workers
 from hypothesis import settings
+from pictures import fill_shapes
+from project import DATA_STAGES, TRAINER_STAGES, repro
 from safetensors.torch import save_file
 
-from coreshift.config.params import defaults
+from coreshift.cli import main
+from coreshift.config.params import change, defaults
+from coreshift.projects import edit_params
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["DVC_NO_ANALYTICS"] = "1"
+ENTRY = """
+mine:
+  main: {root: data/raw/a, normal: good, novel: bad}
+  shifted: {root: data/raw/b, normal: good, novel: bad}
+  group_copies: false
+"""
 
 
 @pytest.fixture(scope="session")
@@ -70,3 +81,38 @@ def real_data():
     if "CORESHIFT_DATA" not in os.environ:
         pytest.skip("CORESHIFT_DATA does not point at the real data sets")
     return Path(os.environ["CORESHIFT_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def built(tiny, tiny_weights, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for name in ("trainer.py", "pipeline.py"):
+            Path(name).write_text("raise SystemExit('the user has a module of this name')")
+        assert main(["init", "."]) == 0
+        # A private copy stands in for the installed trainer, so that a test can edit it.
+        source = Path(".code/trainer").resolve()
+        Path(".code/trainer").unlink()
+        shutil.copytree(source, ".code/trainer")
+        for site, ground in [("a", (40, 40, 40)), ("b", (20, 90, 160))]:
+            fill_shapes(f"disk/{site}/good", 70, start=100 * ground[1], ground=ground)
+            fill_shapes(f"disk/{site}/bad", 10, start=100 * ground[1], ground=ground, novel=True)
+            Path(f"data/raw/{site}").symlink_to(folder / "disk" / site)
+        Path("datasets.yaml").write_text(Path("datasets.yaml").read_text() + ENTRY)
+        local = {
+            f"{key}.weights": shutil.copy(tiny_weights["test_resnet"], f"weights/{side}/tiny.safetensors")
+            for key, side in [("saliency", "pipeline"), ("train.cts", "trainer")]
+        }
+        edit_params(change(change({}, tiny), local | {"pairs": ["mine"], "detectors": ["cts"], "seeds": [0]}))
+        assert repro() == [*DATA_STAGES, *TRAINER_STAGES]
+    return folder
+
+
+@pytest.fixture
+def project(built, tmp_path, monkeypatch):
+    """A copy of the built project at another path, with raw data of its own."""
+    monkeypatch.chdir(shutil.copytree(built, tmp_path / "copy", symlinks=True))
+    for site in "ab":
+        Path(f"data/raw/{site}").unlink()
+        Path(f"data/raw/{site}").symlink_to(Path("disk", site).resolve())

@@ -74,7 +74,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights_but_not_with_other_setti
             raise KeyboardInterrupt
         after_step(self, progress)
 
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_SHARE", 1e9)
     monkeypatch.setattr(kind, "after_step", count)
     with pytest.raises(KeyboardInterrupt):
         training.train(run(detector, max_steps=7))
@@ -116,4 +116,4 @@ def test_frozen_features_are_computed_once_for_all_detectors_and_seeds(run, monk
     embedding.embed(first)
     monkeypatch.delattr(embedding, "encode")
     embedding.embed(second)
-    torch.testing.assert_close(*(load_file(each.features / "standard.safetensors") for each in (first, second)))
+    torch.testing.assert_close(*(embedding.load_features(each, "standard") for each in (first, second)))
