@@ -334,6 +334,7 @@ stages:
     params: [pairs, detectors, seeds, report]
     deps:
       - results/pairs
+      - ${code.shared}/atomic.py
       - ${code.shared}/config/compute.py
       - ${code.shared}/config/images.py
       - ${code.shared}/config/schema.py

@@ -29,6 +29,11 @@ def replacing(target: Path) -> Iterator[Path]:
         _clear(scratch, target)
 
 
+def write_text(target: Path, text: str) -> None:
+    with replacing(target) as new:
+        new.write_text(text, encoding="utf-8", errors="replace")
+
+
 def _clear(scratch: Path, target: Path) -> None:
     previous = scratch / f"previous-{target.name}"
     if previous.exists() and not target.exists():

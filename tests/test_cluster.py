@@ -98,7 +98,7 @@ def test_other_code_on_the_workers_and_a_lost_scheduler_are_each_one_message(das
     _, remote, (scheduler, *_) = dask
     with monkeypatch.context() as patch, pytest.raises(CoreshiftError, match="another version"):
         patch.setattr("coreshift.pipeline.workers._installed", lambda *_: "newer")
-        list(remote.map(Decode(Preprocessing(size=16)), [0], lambda _: [b""]))
+        list(remote.map(Decode(Preprocessing(size=40)), [0], lambda _: [b""]))
     assert len(remote.cache) == 0
 
     def lose_the_scheduler(rows):

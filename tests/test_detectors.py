@@ -6,6 +6,7 @@ import socket
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from coreshift.trainer.detectors import DETECTORS
 from pictures import fill_shapes, shape
 from PIL import Image
@@ -39,6 +40,12 @@ def test_scores_ignore_the_batch_the_order_and_the_form_of_the_input(fitted, her
     arrays = np.stack([Image.open(path) for path in paths])
     for found in (fitted.score(paths[::-1])[::-1], fitted.score(arrays), [fitted.score(one)[0] for one in arrays]):
         np.testing.assert_allclose(found, expected, rtol=1e-3)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_model_fitted_on_cuda_scores_the_same_on_the_cpu(fitted, here):
+    fitted.save("model")
+    np.testing.assert_allclose(Detector.load("model", "cpu").score(PROBES), fitted.score(PROBES), rtol=0.02)
 
 
 def test_heat_maps_cover_the_image(fitted):

@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,7 @@ if sys.orig_argv[2:4] == ["stage", stage]:
     sys.dont_write_bytecode = True
     sys.addaudithook(hook)
 """
-KILLS = {"link": 2, "segment": 1, "pair": 3, "saliency": 3, "aood": 3, "train": 2, "embed": 2, "score": 3, "report": 1}
+KILLS = {"link": 2, "segment": 1, "pair": 3, "saliency": 3, "aood": 3, "train": 2, "embed": 2, "score": 3, "report": 2}
 
 
 def outputs(folder):
@@ -102,7 +103,9 @@ def test_an_unreachable_hub_is_one_message_and_no_random_weights(project, tmp_pa
     with socket.socket() as silent:  # bound, but it refuses connections
         silent.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path / "hub")}
-        done = subprocess.run(["coreshift", "train"], capture_output=True, text=True, env=environment(**hub))
+        impatient = "import time; time.sleep = lambda _: None; from coreshift.cli import main; exit(main(['train']))"
+        command = [sys.executable, "-P", "-c", impatient]  # the hub's client waits between its tries
+        done = subprocess.run(command, capture_output=True, text=True, env=environment(**hub))
     assert done.returncode == 1
     assert done.stderr.startswith("error: Cannot load the weights of `resnet18.tv_in1k` from the Hugging Face hub")
     assert not Path("runs/mine/knn-0").exists()

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -26,6 +27,16 @@ def test_a_store_is_plain_zarr_in_few_files(path):
     rows = Store(path)["set"]
     np.testing.assert_array_equal(np.concatenate(list(rows.batches(7))), ROWS)
     np.testing.assert_array_equal(rows.take([1000, 3, 3]), ROWS[[1000, 3, 3]])
+
+
+def test_writing_holds_far_less_than_a_shard_in_memory(tmp_path):
+    row = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
+    with write_store(tmp_path / "a.zarr", {}) as writer:
+        tracemalloc.start()
+        rows = writer.add("set", (400, *row.shape), [row] * 400, {})
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < rows.array.shards[0] * row.nbytes / 10
 
 
 @pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[:-1])])

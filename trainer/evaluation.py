@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from coreshift.atomic import write_text
 from coreshift.overlays import overlay
 from coreshift.store import Pixels
 
@@ -70,7 +71,7 @@ def write_evaluation(model: Model, sets: Iterable[TestSet], facts: dict[str, Any
         "mistakes": mistakes,
         "embedding": [[kind, *point] for kind, point in zip(kinds, points, strict=True)],
     }
-    (folder / "run.json").write_text(json.dumps(details | facts))
+    write_text(folder / "run.json", json.dumps(details | facts))
 
 
 def _worst_mistakes(test: TestSet, scores: Tensor) -> list[dict[str, Any]]:

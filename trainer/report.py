@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from coreshift.atomic import write_text
 from coreshift.config.schema import read_yaml
 from coreshift.summary import percent
 
@@ -36,8 +37,8 @@ def write_report(results: Results, resamples: int, folder: Path) -> None:
         run_figure=run_figure,
         contact_sheet=_contact_sheet,
     )
-    (folder / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n")
-    (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+    write_text(folder / "metrics.json", json.dumps(metrics, indent=1) + "\n")
+    write_text(folder / "report.html", page)
 
 
 def _contact_sheet(run: RunResult) -> str | None:
