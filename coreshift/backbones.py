@@ -25,9 +25,12 @@ def to_float(images: Tensor, size: int | None = None) -> Tensor:
 
 
 def resize(pixels: Tensor, size: int) -> Tensor:
+    """For values in [0, 1]. Bilinear enlargement would leave creases that pretrained networks take for content."""
     if pixels.shape[-1] == size:
         return pixels
-    return functional.interpolate(pixels, (size, size), mode="bilinear", antialias=size < pixels.shape[-1])
+    if pixels.shape[-1] < size:
+        return functional.interpolate(pixels, (size, size), mode="bicubic").clamp(0, 1)
+    return functional.interpolate(pixels, (size, size), mode="bilinear", antialias=True)
 
 
 def weights_digest(weights: str | None) -> str | None:

@@ -31,8 +31,8 @@ def decode(source: ImageLike, preprocessing: Preprocessing) -> NDArray[np.uint8]
     if crop:
         image = image.crop(central_box(image.size, crop))
     # Pillow rounds after each pass and would choose their order itself. The ONNX graph repeats this one.
-    narrowed = image.resize((size, image.height), Image.Resampling.BILINEAR)
-    return np.asarray(narrowed.resize((size, size), Image.Resampling.BILINEAR))
+    across, down = (Image.Resampling.BICUBIC if side < size else Image.Resampling.BILINEAR for side in image.size)
+    return np.asarray(image.resize((size, image.height), across).resize((size, size), down))
 
 
 def central_box(size: tuple[int, int], side: int) -> tuple[int, int, int, int]:

@@ -25,15 +25,15 @@ FRACTION = 2**22  # Pillow's fixed point
 
 
 def resampling(length: int, crop: int | None, size: int) -> Tensor:
-    """Pillow's bilinear filter for a central crop, as a (size, length) matrix that a graph can compute."""
+    """The decoder's filter for a central crop, as a (size, length) matrix that a graph can compute."""
     positions = torch.arange(length, dtype=torch.float64) + 0.5
     whole = positions[-1] + 0.5
     span = whole.clamp(max=crop) if crop else whole
     positions, scale = positions - ((whole - span) / 2).floor(), span / size
     centres = (torch.arange(size, dtype=torch.float64)[:, None] + 0.5) * scale
-    weights = (1 - (positions - centres).abs() / scale.clamp(min=1)).clamp(min=0) * (
-        (positions > 0) & (positions < span)
-    )
+    x = (positions - centres).abs() / scale.clamp(min=1)
+    cubic = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (x < 2) * (((2.5 - 0.5 * x) * x - 4) * x + 2))
+    weights = torch.where(scale < 1, cubic, (1 - x).clamp(min=0)) * ((positions > 0) & (positions < span))
     return (weights / weights.sum(1, keepdim=True) * FRACTION + 0.5).floor() / FRACTION
 
 
@@ -51,7 +51,8 @@ class Graph(nn.Module):
         height, width, _ = image.shape
         rows, columns = (resampling(n, self.preprocessing.crop, self.preprocessing.size) for n in (height, width))
         planes = image.permute(2, 0, 1).double()
-        planes = (rows @ (planes @ columns.T + 0.5).floor() + 0.5).floor()  # Pillow rounds after each pass
+        planes = (planes @ columns.T + 0.5).floor().clamp(0, 255)  # Pillow rounds after each pass
+        planes = (rows @ planes + 0.5).floor().clamp(0, 255)
         score = self.scorer(self.encoder.encode(planes.float()[None] / 255))
         if self.threshold is None:
             return (score,)

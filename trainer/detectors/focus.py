@@ -18,6 +18,12 @@ def positions(count: int, like: Tensor) -> Tensor:
     return (torch.arange(count, device=like.device) + 0.5) * (2 / count) - 1
 
 
+def stretch(maps: Tensor, size: int) -> Tensor:
+    """Enlarge without sharpening or clipping."""
+    stretched: Tensor = functional.interpolate(maps, size, mode="bilinear")
+    return stretched
+
+
 def border(pixels: Tensor) -> Tensor:
     """(n, channels, m): the two outermost rings of pixels."""
     sides = (pixels[:, :, :2], pixels[:, :, -2:], pixels[:, :, 2:-2, :2], pixels[:, :, 2:-2, -2:])
@@ -35,7 +41,7 @@ def silhouette(pixels: Tensor) -> Tensor:
     """(n, 1, h, w): the object in black on white, blurred, whatever its colours and its ground's."""
     distance = distance_from_ground(resize(pixels, SILHOUETTE_GRID))
     strongest = distance.flatten(1).topk(round(0.03 * SILHOUETTE_GRID**2)).values[:, -1].view(-1, 1, 1, 1)
-    return resize(1 - (distance / (strongest + 0.02)).clamp(max=1) ** 2, pixels.shape[-1])
+    return stretch(1 - (distance / (strongest + 0.02)).clamp(max=1) ** 2, pixels.shape[-1])
 
 
 def moments(pixels: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,4 +87,4 @@ def crop(pixels: Tensor, box: Tensor, size: int) -> Tensor:
 def uncrop(maps: Tensor, box: Tensor, size: int) -> Tensor:
     """Put (n, 1, h, w) maps of crops back in their place on the whole image, with zeros around them."""
     inverse = torch.cat([-box[:, :2], torch.ones_like(box[:, 2:])], 1) / box[:, 2:]
-    return crop(functional.pad(resize(maps, size), [1] * 4), inverse * size / (size + 2), size)
+    return crop(functional.pad(stretch(maps, size), [1] * 4), inverse * size / (size + 2), size)

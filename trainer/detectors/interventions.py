@@ -47,7 +47,7 @@ def restyle(pixels: Tensor, chance: Chance, not_style: Collection[str]) -> Tenso
     pixels = chance.sometimes(0.4, torch.lerp(chance.uniform(3, 1, 1), pixels, solid), pixels)
 
     side = pixels.shape[-1]
-    soft = resize(resize(pixels, side // 4), side)
+    soft = focus.stretch(resize(pixels, side // 4), side)
     pixels = chance.sometimes(0.15, soft, chance.sometimes(0.2, (2.5 * pixels - 1.5 * soft).clamp(0, 1), pixels))
 
     if "colour" not in not_style:
