@@ -21,7 +21,7 @@ pair:
 
 segment:
   weights: facebook/sam-vit-base  # a hub repository, or a checkpoint in weights/pipeline/
-  size: 448  # SAM's input side; it was trained at 1024, which takes five times as long
+  size: 448  # SAM's input side; it was trained at 1024, which takes seven times as long
   precision: auto  # auto, bf16 or fp32
   margin: 0.005  # the object's mask is widened by this share of the image's side
 

@@ -6,13 +6,16 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from pytorch_grad_cam import GradCAM
+from timm.models import ResNet
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from coreshift.backbones import Network, resize, to_float, weights_digest
 from coreshift.config.pipeline import SaliencySettings
@@ -43,6 +46,8 @@ def build_saliency(settings: SaliencySettings, layout: Layout, workers: Workers)
 def grad_cam(network: Network) -> GradCAM:
     """Grad-CAM of the predicted class at the last block, with no backward pass through the trunk."""
     model = network.eval().requires_grad_(False).model
+    if isinstance(model, ResNet):
+        _fold_batch_norms(model)
     layer = model.get_submodule(network.stages[-1]["module"])
     if hasattr(model, "num_prefix_tokens") and hasattr(layer, "norm1"):
         layer = layer.norm1  # after the last attention, no patch token reaches the class token
@@ -52,6 +57,15 @@ def grad_cam(network: Network) -> GradCAM:
 
     layer.register_forward_hook(start_graph)
     return GradCAM(network, [layer], reshape_transform=partial(_as_maps, model))
+
+
+def _fold_batch_norms(model: ResNet) -> None:
+    """In timm's ResNets, a batch norm that is listed after a convolution also runs straight after it."""
+    for module in list(model.modules()):
+        for (first, conv), (second, norm) in pairwise(list(module.named_children())):
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                module.add_module(first, fuse_conv_bn_eval(conv, norm))
+                module.add_module(second, nn.Identity())
 
 
 def _as_maps(model: Any, output: Tensor) -> Tensor:

@@ -74,6 +74,9 @@ def test_each_image_gets_its_own_view(params):
 def test_grad_cam_equals_its_definition_with_a_full_backward_pass(name, layer, as_map):
     torch.manual_seed(1)
     network = Network(Backbone(backbone=name, weights=None, size=64), pretrained=False, classifier=True).eval()
+    for norm in (module for module in network.modules() if isinstance(module, torch.nn.BatchNorm2d)):
+        for values in (norm.weight, norm.running_var):
+            torch.nn.init.uniform_(values, 0.5, 1.5)
     pixels, seen = to_float(torch.tensor(IMAGE)[None]), []
     hook = network.model.get_submodule(layer).register_forward_hook(lambda _m, _i, output: seen.append(output))
     (gradient,) = torch.autograd.grad(network(pixels).max(), seen[0])
