@@ -1,33 +1,25 @@
-"""Rebuild the tables of docs/results.md by running `dvc repro` on real data.
+"""Measure the tables of docs/results.md on real data.
 
-    python benchmarks/accuracy.py DATA_DIR [--work DIR] [EXPERIMENT ...]
-
-experiments.yaml says what runs. Each experiment's metrics are kept in the work folder; name an experiment to
-run it again. Pairs whose data is missing are left out.
+experiments.yaml says what runs. Pairs whose data is missing, and experiments that are not named, keep their rows.
 """
 
-import argparse
 import json
-import os
-import re
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
+import workshop
 from coreshift.pipeline.sources import load_recipe
+from coreshift.trainer.detectors import DETECTORS
 from coreshift.trainer.report import published
+from pages import Row, auroc_row, update_table
 
-from coreshift.config.params import TEMPLATE, change
+from coreshift.config.params import change
 from coreshift.config.schema import read_yaml
 from coreshift.errors import CoreshiftError
-from coreshift.projects import COPIED, edit_params, init, preset
+from coreshift.projects import edit_params, preset
 from coreshift.summary import percent
 
-HERE = Path(__file__).resolve().parent
-PAGE = HERE.parent / "docs" / "results.md"
-Experiments = dict[str, dict[str, Any]]
+Metrics = dict[str, dict[str, Any]]  # by pair and detector
 
 
 def available(pair: str) -> bool:
@@ -39,67 +31,49 @@ def available(pair: str) -> bool:
     return True
 
 
-def measure(experiment: dict[str, Any]) -> dict[str, Any]:
-    for name in COPIED:
-        shutil.copyfile(TEMPLATE / name, name)
+def measure(experiment: dict[str, Any]) -> Metrics:
     changes = change(preset(experiment["preset"]) if "preset" in experiment else {}, experiment["params"])
-    edit_params(changes)
+    workshop.configure(changes)
     if not (pairs := [pair for pair in changes["pairs"] if available(pair)]):
         return {}
     edit_params({"pairs": pairs})
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(["dvc", "repro"], check=True, env=os.environ | {"PATH": path})
+    twins = any(DETECTORS[name][0].trains_on_twins for name in changes["detectors"])
+    for pair in pairs:
+        workshop.stages(pair, "segment", "pair", *(["saliency", "aood"] if twins else []))
+    workshop.run("coreshift", "train")
     return dict(json.loads(Path("results/metrics.json").read_bytes()))
 
 
-def table(name: str, experiments: Experiments, measured: dict[str, Any], columns: dict[str, str]) -> str:
+def rows_by_pair(metrics: Metrics, label: str, columns: dict[str, str]) -> list[Row]:
     """`columns` maps each heading to `test_set.metric`."""
-    rows: dict[str, list[list[str]]] = {}
-    for key, experiment in experiments.items():
-        for pair, detectors in measured.get(key, {}).items() if name in experiment["tables"] else ():
-            for detector, sets in detectors.items():
-                cells = [
-                    percent(sets.get(test, {}), metric, interval=metric == "auroc")
-                    for test, metric in (column.split(".") for column in columns.values())
-                ]
-                rows.setdefault(pair, []).append([pair, experiment.get("label", "{}").format(f"`{detector}`"), *cells])
-    for pair, lines in rows.items():
+    rows: list[Row] = []
+    for pair, detectors in metrics.items():
+        for detector, sets in detectors.items():
+            cells = [
+                percent(sets.get(test, {}), metric, interval=metric == "auroc")
+                for test, metric in (column.split(".") for column in columns.values())
+            ]
+            rows.append([pair, label.format(f"`{detector}`"), *cells])
         for paper, figures in published().get(pair, {}).items():
             aurocs = {f"{test}.auroc": str(value) for test, value in figures.items()}
             if aurocs.keys() & set(columns.values()):
-                lines.append([pair, f"*{paper} paper*", *(aurocs.get(column, "-") for column in columns.values())])
-    header = ["Pair", "Detector", *columns]
-    lines = [header, ["---"] * len(header), *(line for lines in rows.values() for line in lines)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+                rows.append([pair, f"*{paper} paper*", *(aurocs.get(column, "-") for column in columns.values())])
+    return rows
 
 
 def main() -> None:
-    plan = read_yaml(HERE / "experiments.yaml")
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("experiments", nargs="*")
-    parser.add_argument("--work", type=Path, default=Path.home() / ".cache" / "coreshift-accuracy")
-    options = parser.parse_intermixed_args()
-    if unknown := set(options.experiments) - set(plan["experiments"]):
-        parser.error(f"experiments.yaml has no {', '.join(unknown)}")
-    data, raw = options.data.resolve(strict=True), options.work / "data" / "raw"
-    init(options.work)
-    raw.unlink() if raw.is_symlink() else raw.rmdir()
-    raw.symlink_to(data)
-    os.chdir(options.work)
-
-    measured = {}
-    for name, experiment in plan["experiments"].items():
-        kept = Path(f"{name}.json")
-        if name in options.experiments or not (options.experiments or kept.exists()):
-            kept.write_text(json.dumps(measure(experiment)))
-        if kept.exists():
-            measured[name] = json.loads(kept.read_bytes())
-    page = PAGE.read_text()
-    for name, columns in plan["tables"].items():
-        text = table(name, plan["experiments"], measured, columns)
-        page = re.sub(f"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{text}\n\g<2>", page)
-    PAGE.write_text(page)
+    plan = read_yaml(Path(__file__).with_name("experiments.yaml"))
+    for name in workshop.enter(workshop.parser(__doc__, "accuracy"), plan["experiments"]).names:
+        experiment = plan["experiments"][name]
+        metrics = measure(experiment)
+        for table in experiment.get("tables", ()):
+            columns = plan["tables"][table]
+            rows = rows_by_pair(metrics, experiment.get("label", "{}"), columns)
+            update_table("results.md", table, ["Pair", "Detector", *columns], rows, keys=2)
+        if "ablation" in experiment and list(metrics) == experiment["params"]["pairs"]:
+            aurocs = [[pair["core"][test]["auroc"] for test in ("standard", "shifted")] for pair in metrics.values()]
+            row = auroc_row(experiment["ablation"], aurocs)
+            update_table("core.md", "ablation", ["Variant", *metrics, "Mean"], [row], keys=1)
 
 
 if __name__ == "__main__":

@@ -13,14 +13,10 @@ tables:
 experiments:
   core:
     tables: [pairs, alarms]
-    params: {pairs: [wbc, digits, bottle, pacs_dog, pacs_house], detectors: [core]}
-  core-short:
-    tables: [pairs, alarms]
-    label: "{}, short"
-    params: {pairs: [brain], detectors: [core], train.core: &small {size: 112, shape.size: 96, most_images: 300}}
+    params: {pairs: &six [wbc, brain, digits, bottle, pacs_dog, pacs_house], detectors: [core], seeds: [0, 1, 2]}
   frozen:
     tables: [pairs]
-    params: {pairs: &six [wbc, brain, digits, bottle, pacs_dog, pacs_house], detectors: [knn, mahalanobis]}
+    params: {pairs: *six, detectors: [knn, mahalanobis]}
   cvt-short:
     tables: [pairs]
     label: "{}, short"
@@ -37,6 +33,14 @@ experiments:
     label: "{}, the paper's settings"
     preset: cts-paper
     params: {pairs: [wbc], seeds: [0]}
+
+  all-heads: {ablation: In full, params: &core {pairs: *six, detectors: [core]}}
+  no-semantic: {ablation: No `semantic`, params: {<<: *core, score.core.weights.semantic: 0}}
+  no-shape: {ablation: No `shape`, params: {<<: *core, score.core.weights.shape: 0}}
+  no-silhouette: {ablation: No `silhouette`, params: {<<: *core, score.core.weights.silhouette: 0}}
+  no-patch: {ablation: No `patch`, params: {<<: *core, score.core.weights.patch: 0}}
+  no-blemish: {ablation: No `blemish`, params: {<<: *core, score.core.weights.blemish: 0}}
+  no-style: {ablation: "No crop, colour or flip views", params: {<<: *core, train.core.not_style: [colour, scale, flips]}}
 
   leak:
     tables: [leak]
@@ -84,6 +88,13 @@ experiments:
     label: "{}, short"
     params:
       <<: *cifar
-      detectors: [core, cts]
+      detectors: [cts]
       train.cts: *short
-      train.core: *small
+  cifar-dino:
+    tables: [cifar]
+    label: "{} on DINOv2-B"
+    params:
+      pairs: [cifar10, cifar100]
+      detectors: [knn, mahalanobis]
+      train.knn: &dino {backbone: vit_base_patch14_dinov2.lvd142m}
+      train.mahalanobis: *dino

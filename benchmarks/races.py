@@ -1,0 +1,132 @@
+"""Each race runs one piece of work through coreshift's command and through its peer, on the same real images."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import workshop
+from coreshift.pipeline.sam import load_sam
+from coreshift.pipeline.segment import object_mask
+from workshop import RAW, folder_of, run, stages
+
+from coreshift.config.params import load
+from coreshift.layout import Layout
+from coreshift.store import Store
+
+HERE = Path(__file__).resolve().parent
+PAIR, IMAGES = Layout("bench"), Path("data/images.npy")
+ALL_FOR_TRAINING = "{main: data/images, train_share: 1, calibrate: false}"
+
+
+class Times(NamedTuple):
+    ours: float
+    peer: float
+    note: str = ""
+
+
+def photographs(count: int) -> list[Path]:
+    """Distinct JPEG files of about 230 pixels: PACS, then brain scans."""
+    files = [*sorted(RAW.glob("pacs/*/*/*.jpg")), *sorted(RAW.glob("brain_tumor/**/*.jpg"))]
+    if len(files) < count:
+        raise SystemExit(f"This needs {count} JPEG files in pacs/ and brain_tumor/. There are {len(files)}.")
+    return files[:count]
+
+
+def bottles(count: int) -> list[Path]:
+    return sorted(RAW.glob("mvtec/bottle/train/good/*.png"))[:count]
+
+
+@dataclass(frozen=True)
+class Races:
+    python: Path  # the peers' interpreter
+    device: str
+
+    def peer(self, script: str, *arguments: object) -> float:
+        return run(self.python, HERE / "peers" / f"with_{script}.py", *arguments).seconds
+
+    def project(self, entry: str = ALL_FOR_TRAINING, changes: dict[str, Any] | None = None) -> None:
+        workshop.forget()
+        workshop.configure({"pairs": ["bench"], "compute.device": self.device, **(changes or {})}, f"bench: {entry}")
+
+    def stored(self, files: Iterable[Path], changes: dict[str, Any] | None = None) -> None:
+        """Decode the images for both sides."""
+        folder_of("images", files)
+        self.project(changes=changes)
+        stages("bench", "pair")
+        np.save(IMAGES, Store(PAIR.store("train"))["train"].array[:])
+
+    def saliency(self, count: int) -> Times:
+        self.stored(photographs(count))
+        return Times(stages("bench", "saliency"), self.peer("grad_cam", IMAGES, self.device))
+
+    def craft(self, count: int) -> Times:
+        self.stored(photographs(count))
+        stages("bench", "saliency")
+        return Times(stages("bench", "aood"), run(sys.executable, HERE / "serial_crafting.py", "bench").seconds)
+
+    def decode(self, count: int) -> Times:
+        return self._decode(folder_of("images", photographs(count)))
+
+    def decode_large(self, count: int) -> Times:
+        """Mosaics of photographs, as large as a phone's pictures."""
+        folder = workshop.empty("images")
+        workshop.mosaics(photographs(600), 224, (13, 18), range(count), folder)
+        return self._decode(folder)
+
+    def _decode(self, folder: Path) -> Times:
+        self.project()
+        return Times(stages("bench", "pair"), self.peer("pillow", folder))
+
+    def sam(self, count: int) -> Times:
+        files = sorted(RAW.glob("mvtec/bottle/test/*/*.png"))
+        folder_of("bottles/train", bottles(1))
+        folder_of("bottles/test", files[:: len(files) // count][:count])
+        self.project("{main: {root: data/bottles, train: train, normal: test}, shift: background}")
+        ours, settings = stages("bench", "segment"), load().segment
+        stages("bench", "pair")
+        np.save(IMAGES, Store(PAIR.store("test"))["standard"].array[:])
+        torch.save(load_sam(settings.weights).state_dict(), "data/sam.pth")
+        peer = self.peer("sam", IMAGES, "data/sam.pth", self.device)
+        found = np.asarray(Store(PAIR.store("masks"))["masks"].array[:])
+        expected = np.stack([object_mask(background, settings.margin) for background in np.load("data/peer.npy")])
+        overlaps = (found & expected).sum((1, 2)) / (found | expected).sum((1, 2))
+        return Times(ours, peer, f"IoU {overlaps.mean():.3f}, at worst {overlaps.min():.3f}")
+
+    def train(self, steps: int, detector: str) -> Times:
+        self.stored(photographs(128), {f"train.{detector}.max_steps": steps, "aood.variants": 2})
+        if detector == "cts":
+            stages("bench", "saliency", "aood")
+        ours = run("coreshift", "stage", "train", "bench", detector, 0).seconds
+        return Times(ours, self.peer("torch", detector, steps, IMAGES, self.device))
+
+    def fit(self, count: int) -> Times:
+        folder = folder_of("normal", bottles(count))
+        Path("data/AnomalyDINO.pt").unlink(missing_ok=True)
+        return Times(self.fit_ours(folder), self.fit_peer("PatchCore", folder))
+
+    def predict(self, count: int) -> Times:
+        """With the models that `fit` made last."""
+        if not Path("data/PatchCore.pt").exists():
+            raise SystemExit("`predict` uses the models of `fit`. Run that first.")
+        if not Path("data/AnomalyDINO.pt").exists():
+            self.fit_peer("AnomalyDINO", Path("data/normal"))
+        folder = folder_of("images", photographs(count))
+        peers = {name: self.predict_peer(name, folder) for name in ("PatchCore", "AnomalyDINO")}
+        note = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in peers.items())
+        return Times(self.predict_ours(folder), min(peers.values()), note)
+
+    def fit_ours(self, folder: Path) -> float:
+        return run("coreshift", "fit", folder, "--out", "data/ours", "--set", f"compute.device={self.device}").seconds
+
+    def fit_peer(self, name: str, folder: Path) -> float:
+        return self.peer("anomalib", "fit", name, f"data/{name}.pt", folder.resolve(), self.device)
+
+    def predict_ours(self, folder: Path) -> float:
+        return run("coreshift", "predict", "data/ours", folder, "--out", "data/scores.csv").seconds
+
+    def predict_peer(self, name: str, folder: Path) -> float:
+        return self.peer("anomalib", "predict", name, f"data/{name}.pt", folder, self.device, "data/scores.csv")

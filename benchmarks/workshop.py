@@ -1,0 +1,98 @@
+"""A scratch project in which the benchmarks run the commands that users type."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from coreshift.config.params import TEMPLATE
+from coreshift.projects import COPIED, edit_params, init
+
+RAW = Path("data/raw")
+
+
+class Usage(NamedTuple):
+    seconds: float
+    megabytes: float  # peak resident memory of the largest process
+
+
+def parser(description: str | None, name: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="a folder laid out like data/raw")
+    parser.add_argument("names", nargs="*", help="what to measure; by default, all")
+    parser.add_argument("--work", type=Path, default=Path.home() / ".cache" / f"coreshift-{name}")
+    return parser
+
+
+def enter(parser: argparse.ArgumentParser, names: Collection[str]) -> argparse.Namespace:
+    """Read the command line, make the project, and move into it."""
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.names) - set(names):
+        parser.error(f"there is no {', '.join(unknown)}. Choose from {', '.join(names)}")
+    options.names = options.names or list(names)
+    data = options.data.resolve(strict=True)
+    init(options.work)
+    os.chdir(options.work)
+    RAW.unlink() if RAW.is_symlink() else RAW.rmdir()
+    RAW.symlink_to(data)
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return options
+
+
+def configure(changes: Mapping[str, Any], entries: str = "") -> None:
+    """Start from the defaults. `entries` are added to datasets.yaml."""
+    for name in COPIED:
+        shutil.copyfile(TEMPLATE / name, name)
+    with Path("datasets.yaml").open("a") as file:
+        file.write(entries)
+    edit_params(changes)
+
+
+def forget() -> None:
+    """Remove every result and cache."""
+    for name in (".cache", ".dvc/cache", "data/stores", "runs", "models", "results"):
+        shutil.rmtree(name, ignore_errors=True)
+    Path("dvc.lock").unlink(missing_ok=True)
+
+
+def empty(name: str) -> Path:
+    folder = Path("data", name)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def folder_of(name: str, files: Iterable[Path]) -> Path:
+    folder = empty(name)
+    for number, file in enumerate(files):
+        shutil.copyfile(file, folder / f"{number:05}{file.suffix}")
+    return folder
+
+
+def mosaics(files: Iterable[Path], side: int, grid: tuple[int, int], numbers: range, folder: Path) -> None:
+    """Write a JPEG file for each number: its own choice of the files, as tiles of this side."""
+    tiles = np.stack([np.asarray(Image.open(file).convert("RGB").resize((side, side))) for file in files])
+    for number in numbers:
+        rows = tiles[np.random.default_rng(number).integers(len(tiles), size=grid)]
+        Image.fromarray(np.vstack([np.hstack(row) for row in rows])).save(folder / f"{number}.jpg", quality=90)
+
+
+def run(*command: object) -> Usage:
+    began = time.perf_counter()
+    with subprocess.Popen(list(map(str, command))) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"Failed: {process.args!r}")
+    return Usage(time.perf_counter() - began, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def stages(pair: str, *names: str) -> float:
+    return sum(run("coreshift", "stage", name, pair).seconds for name in names)
