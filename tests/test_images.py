@@ -4,9 +4,11 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+import torch
 from pictures import picture, save, write_dicom
 from PIL import Image
 
+from coreshift.backbones import to_float
 from coreshift.config.images import Preprocessing
 from coreshift.files import find_images
 from coreshift.images import UnreadableImageError, decode
@@ -91,6 +93,17 @@ def test_transparent_pixels_are_white_whatever_they_hide():
 def test_a_large_jpeg_matches_its_full_decode(here):
     path = save("a.jpg", picture(2, (1600, 900)), quality=95)
     assert np.abs(decode(path, SAME_SIZE).astype(int) - decode(Image.open(path), SAME_SIZE)).mean() < 1
+
+
+def test_a_small_image_is_enlarged_without_creases():
+    def wave(side):
+        return np.tile(127.5 + 100 * np.sin(8 * np.pi * (np.arange(side) + 0.5) / side), (side, 1))
+
+    small = np.dstack([wave(32).round().astype(np.uint8)] * 3)
+    decoded = decode(small, Preprocessing(size=224))[..., 0]
+    resized = 255 * to_float(torch.from_numpy(small)[None], 224)[0, 0].numpy()
+    for enlarged in (decoded, resized):
+        assert np.abs(enlarged - wave(224))[:, 14:-14].mean() < 2  # bilinear is 3 off
 
 
 def test_the_crop_is_central():
