@@ -28,6 +28,10 @@ def descend(
 ) -> History:
     """Train, and return each epoch's mean losses. A run that finds `checkpoint` goes on as if never stopped."""
     objective.to(hardware.device).train()
+    if hardware.device == "cpu" and hardware.bf16:
+        for module in objective.modules():
+            if hasattr(module, "fused_attn"):  # timm's switch; here that kernel's backward pass is far slower
+                vars(module)["fused_attn"] = False
     trained = [parameter for parameter in objective.parameters() if parameter.requires_grad]
     optimiser = torch.optim.AdamW(trained, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
     total = settings.epochs * batches.steps
