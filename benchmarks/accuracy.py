@@ -1,4 +1,4 @@
-"""Measure the tables of docs/results.md on real data.
+"""Measure the tables of docs/results.md and docs/core.md on real data.
 
 experiments.yaml says what runs. Pairs whose data is missing, and experiments that are not named, keep their rows.
 """
@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import workshop
+from ablation import ablation
 from coreshift.pipeline.sources import load_recipe
 from coreshift.trainer.detectors import DETECTORS
 from coreshift.trainer.report import published
-from pages import Row, auroc_row, update_table
+from pages import Row, update_table
 
 from coreshift.config.params import change
 from coreshift.config.schema import read_yaml
@@ -71,9 +72,7 @@ def main() -> None:
             rows = rows_by_pair(metrics, experiment.get("label", "{}"), columns)
             update_table("results.md", table, ["Pair", "Detector", *columns], rows, keys=2)
         if "ablation" in experiment and list(metrics) == experiment["params"]["pairs"]:
-            aurocs = [[pair["core"][test]["auroc"] for test in ("standard", "shifted")] for pair in metrics.values()]
-            row = auroc_row(experiment["ablation"], aurocs)
-            update_table("core.md", "ablation", ["Variant", *metrics, "Mean"], [row], keys=1)
+            update_table("core.md", "ablation", ["Variant", *metrics, "Mean"], list(ablation(list(metrics))), keys=1)
 
 
 if __name__ == "__main__":

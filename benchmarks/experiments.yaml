@@ -13,6 +13,7 @@ tables:
 experiments:
   core:
     tables: [pairs, alarms]
+    ablation: true
     params: {pairs: &six [wbc, brain, digits, bottle, pacs_dog, pacs_house], detectors: [core], seeds: [0, 1, 2]}
   frozen:
     tables: [pairs]
@@ -33,14 +34,6 @@ experiments:
     label: "{}, the paper's settings"
     preset: cts-paper
     params: {pairs: [wbc], seeds: [0]}
-
-  all-heads: {ablation: In full, params: &core {pairs: *six, detectors: [core]}}
-  no-semantic: {ablation: No `semantic`, params: {<<: *core, score.core.weights.semantic: 0}}
-  no-shape: {ablation: No `shape`, params: {<<: *core, score.core.weights.shape: 0}}
-  no-silhouette: {ablation: No `silhouette`, params: {<<: *core, score.core.weights.silhouette: 0}}
-  no-patch: {ablation: No `patch`, params: {<<: *core, score.core.weights.patch: 0}}
-  no-blemish: {ablation: No `blemish`, params: {<<: *core, score.core.weights.blemish: 0}}
-  no-style: {ablation: "No crop, colour or flip views", params: {<<: *core, train.core.not_style: [colour, scale, flips]}}
 
   leak:
     tables: [leak]

@@ -17,7 +17,7 @@ from coreshift.store import RowSet, Store
 PAIRS = ("wbc", "brain", "digits", "bottle", "pacs_dog", "pacs_house")
 PEERS = ("PatchCore, 1% coreset", "AnomalyDINO")
 TESTS = ("standard", "shifted")
-TRAINING, EACH_KIND = 50, 40  # images; the peers are too slow for whole sets
+TRAINING, EACH_KIND = 30, 25  # images; the peers are too slow for whole sets
 
 
 def export(images: RowSet, novel: bool, count: int, prefix: Path) -> None:

@@ -77,8 +77,11 @@ class CoreScorer(Scorer):
         strangest = local.topk(min(self.settings.patches, local.shape[1]), 1).values.mean(1)
         return torch.cat([(torch.stack(whole, 1) + 1e-6).log(), strangest], 1)
 
+    def deviations(self, features: Features) -> Tensor:
+        return (self.heads(features) - self.centre) / self.scale
+
     def forward(self, features: Features) -> Tensor:
-        return self.fuse((self.heads(features) - self.centre) / self.scale)
+        return self.fuse(self.deviations(features))
 
     def fuse(self, deviations: Tensor) -> Tensor:
         weights = deviations.new_tensor([getattr(self.settings.weights, name) for name in HEADS])
