@@ -1,7 +1,9 @@
 """The command line's grammar and its error handling. coreshift.commands does the work."""
 
 import argparse
+import atexit
 import ctypes
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -77,6 +79,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(parser().parse_args(argv))
     _avoid_page_faults()
+    _avoid_full_collections()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from coreshift import commands
 
@@ -99,6 +102,12 @@ def _avoid_page_faults() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def _avoid_full_collections() -> None:
+    """Walking torch's and timm's objects again and again, as they are imported and at exit, takes two seconds."""
+    gc.set_threshold(2000, 10, 200)
+    atexit.register(gc.freeze)
 
 
 def _missing(error: ImportError) -> str:

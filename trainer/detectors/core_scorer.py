@@ -62,7 +62,9 @@ class CoreScorer(Scorer):
     def patch_heads(self, patches: Tensor) -> Tensor:
         """(n, patches, 2)"""
         patches = patches.float()
-        nearest = torch.cat([(part @ self.bank.T).amax(2) for part in patches.split(4)])
+        # A matrix product, which torch computes twice as fast on AMD processors when it is written as a convolution.
+        maps, bank = patches[:, :, None].permute(0, 3, 1, 2), self.bank[..., None, None]
+        nearest = torch.cat([functional.conv2d(part, bank).amax(1)[..., 0] for part in maps.split(2)])
         along = patches @ self.direction
         # Style moves all of an image's patches alike, and a blemish moves a few.
         return torch.stack([(1 - nearest).clamp(min=1e-4).log(), along - along.median(1, keepdim=True).values], 2)
