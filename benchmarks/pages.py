@@ -19,7 +19,8 @@ def auroc_row(label: str, pairs: Sequence[Sequence[float]]) -> Row:
 
 def update_table(page: str, name: str, header: Row, rows: Sequence[Row], keys: int) -> None:
     """Rewrite the table after `<!-- name -->`. A row replaces the one with the same first `keys` cells."""
-    before, old, after = re.split(f"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", (DOCS / page).read_text("utf-8"))
+    pattern = f"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)"
+    before, old, after = re.split(pattern, (DOCS / page).read_text("utf-8"), maxsplit=1)
     kept = [line[2:-2].split(" | ") for line in old.splitlines()[2:]]
     merged = list({tuple(row[:keys]): row for row in [*kept, *rows]}.values())
     groups = [row[0] for row in merged]

@@ -1,4 +1,4 @@
-"""Run calls on Dask: on local workers, or on a cluster given by address."""
+"""Run calls on Dask: on local processes, or on a cluster given by address."""
 
 import logging
 from collections import deque
@@ -19,10 +19,10 @@ KEPT = "Run again; finished images are kept."
 
 
 def map_batches(
-    call: Callable[[Batch], list[Result]], batches: Iterable[Batch], scheduler: str | None, count: int, processes: bool
+    call: Callable[[Batch], list[Result]], batches: Iterable[Batch], scheduler: str | None, count: int
 ) -> Generator[Result, None, None]:
     """Yield each batch's results in order. Dask hands a lost worker's batches to the others."""
-    with _connect(scheduler, count, processes) as client:
+    with _connect(scheduler, count) as client:
         # A bounded queue keeps every worker busy and memory flat.
         ahead = 2 * max(count, sum(client.nthreads().values()))
         queue: deque[Any] = deque()
@@ -52,14 +52,13 @@ def _result(client: Any, future: Any) -> Any:
 
 
 @contextmanager
-def _connect(scheduler: str | None, count: int, processes: bool) -> Iterator[Any]:
+def _connect(scheduler: str | None, count: int) -> Iterator[Any]:
     with ExitStack() as stack:
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}))
         target = scheduler or stack.enter_context(
             LocalCluster(
-                n_workers=count if processes else 1,
-                threads_per_worker=1 if processes else count,
-                processes=processes,
+                n_workers=count,
+                threads_per_worker=1,
                 protocol="tcp://",
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",

@@ -88,7 +88,7 @@ class Craft(Job[Material]):
 
     title = "craft"
     code = (__name__, corruptions.__name__, "albumentations", "imagecorruptions-imaug")
-    batch_size = 16
+    batch_size = 8
     holds_gil = True
 
     def one(self, item: Material) -> Arrays:

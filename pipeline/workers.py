@@ -1,13 +1,16 @@
 """Map a job over images with Dask, computing only what the content-addressed cache lacks."""
 
+import io
 import sqlite3
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import chain, islice
 from typing import Any, ClassVar, Generic, TypeVar
 
 import diskcache
 import numpy as np
+from dask import threaded
 from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 from safetensors import SafetensorError
@@ -20,7 +23,7 @@ from coreshift.progress import progress_bar
 
 Arrays = dict[str, NDArray[Any]]
 Item = TypeVar("Item")
-FEW_BATCHES = 4  # are done sooner than local workers start
+FEW = 200  # images; threads finish so many sooner than processes start
 _installed = cache(code_digest)
 
 
@@ -29,7 +32,7 @@ class Job(Generic[Item]):
 
     title: ClassVar[str]
     code: ClassVar[tuple[str, ...]]  # the modules and libraries that the result depends on
-    batch_size: ClassVar[int] = 32
+    batch_size: ClassVar[int] = 16
     holds_gil: ClassVar[bool] = False  # if so, local workers are processes and not threads
 
     @cached_property
@@ -78,8 +81,7 @@ class Workers:
         first = {key: index for index, key in reversed(list(enumerate(keys))) if key not in self.cache}
         todo = sorted(first.values())
         batches = (fetch(todo[start : start + job.batch_size]) for start in range(0, len(todo), job.batch_size))
-        count = count or self.compute.workers or CPU_COUNT
-        fresh = self._run(job, batches, count if len(todo) > FEW_BATCHES * job.batch_size else 1)
+        fresh = self._run(job, batches, count or self.compute.workers or CPU_COUNT, len(todo))
         with closing(fresh), progress_bar(job.title, len(todo), "image") as progress:
             for index, key in enumerate(keys):
                 if first.get(key) == index:
@@ -92,19 +94,21 @@ class Workers:
                         result = self._keep(key, job.many(fetch([index]))[0])
                 yield result
 
-    def _run(self, job: Job[Item], batches: Iterable[Sequence[Item]], count: int) -> Generator[Arrays, None, None]:
-        if count == 1 and not self.compute.scheduler:
-            for batch in batches:
-                yield from job.many(batch)
-        else:
+    def _run(
+        self, job: Job[Item], batches: Iterator[Sequence[Item]], count: int, items: int
+    ) -> Generator[Arrays, None, None]:
+        if self.compute.scheduler or (job.holds_gil and self.processes and count > 1 and items > FEW):
             from .cluster import map_batches
 
-            yield from map_batches(
-                job.remotely, batches, self.compute.scheduler, count, job.holds_gil and self.processes
-            )
+            yield from map_batches(job.remotely, batches, self.compute.scheduler, count)
+        else:
+            while window := list(islice(batches, 4 * count)):  # a bounded window keeps memory flat
+                tasks = {f"batch-{index}": (partial(job.many, batch),) for index, batch in enumerate(window)}
+                yield from chain.from_iterable(threaded.get(tasks, list(tasks), num_workers=count))
 
     def _keep(self, key: str, result: Arrays) -> Arrays:
-        self.cache[key] = save({name: np.ascontiguousarray(value) for name, value in result.items()})
+        data = save({name: np.ascontiguousarray(value) for name, value in result.items()})
+        self.cache.set(key, io.BytesIO(data), read=True)  # diskcache would write plain bytes line by line
         return result
 
 

@@ -141,7 +141,7 @@ def test_twins_can_come_from_a_folder(tiny, workers, method, low, high):
 
 
 def test_saliency_and_twins_do_not_depend_on_workers_or_on_what_was_cached(tiny, params, workers, monkeypatch):
-    monkeypatch.setattr("coreshift.pipeline.workers.FEW_BATCHES", 1)
+    monkeypatch.setattr("coreshift.pipeline.workers.FEW", 1)
     layout = Layout("mine")
 
     def stores(pool):
