@@ -93,7 +93,13 @@ class RowSet:
         return self.array.shape[0]
 
     def take(self, rows: Sequence[int]) -> Pixels:
-        return np.asarray(self.array.oindex[np.asarray(rows, np.intp)])
+        """Read runs of consecutive rows as slices, since Zarr's fancy indexing of a shard is some 30 times slower."""
+        taken = np.empty((len(rows), *self.array.shape[1:]), np.uint8)
+        for offset, run in groupby(range(len(rows)), lambda place: rows[place] - place):
+            places = list(run)
+            first, end = places[0], places[-1] + 1
+            taken[first:end] = self.array[first + offset : end + offset]
+        return taken
 
     def batches(self, size: int) -> Iterator[Pixels]:
         block = size * math.ceil(8 * self.array.chunks[0] / size)

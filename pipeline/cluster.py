@@ -15,6 +15,12 @@ from coreshift.errors import CoreshiftError
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 PATIENCE = 60  # seconds that a cluster may be without any worker
+SETTINGS = {
+    "distributed.admin.large-graph-warning-threshold": "2GB",
+    # With Dask's own value, a worker maps every image afresh, and spends a third of its time on page faults.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+}
 KEPT = "Run again; finished images are kept."
 
 
@@ -54,7 +60,7 @@ def _result(client: Any, future: Any) -> Any:
 @contextmanager
 def _connect(scheduler: str | None, count: int) -> Iterator[Any]:
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}))
+        stack.enter_context(dask.config.set(SETTINGS))
         target = scheduler or stack.enter_context(
             LocalCluster(
                 n_workers=count,

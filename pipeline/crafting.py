@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from coreshift.config.pipeline import AoodSettings
@@ -15,6 +16,7 @@ from . import corruptions
 from .workers import Arrays, Job
 
 MAX_DRAWS = 10
+MIRROR = cv2.BORDER_REFLECT_101
 _per_thread = threading.local()
 
 
@@ -37,7 +39,7 @@ class Material(NamedTuple):
 
 def most_salient(saliency: Pixels, height: int, width: int) -> Box:
     """The rectangle with the largest sum; among equals, the one nearest the saliency's centre of mass."""
-    table = np.pad(saliency.astype(np.int64).cumsum(0).cumsum(1), ((1, 0), (1, 0)))
+    table = cv2.integral(saliency, sdepth=cv2.CV_64F)
     sums = table[height:, width:] - table[:-height, width:] - table[height:, :-width] + table[:-height, :-width]
     best = np.argwhere(sums == sums.max())
     positions = np.arange(len(saliency)) + 0.5
@@ -50,7 +52,6 @@ def _distortions() -> dict[str, Any]:
     """albumentations' transforms keep a random generator, so each thread has its own."""
     if not hasattr(_per_thread, "distortions"):
         import albumentations as a
-        from cv2 import BORDER_REFLECT_101 as MIRROR
 
         _per_thread.distortions = {
             "rotation": a.Rotate(limit=(60, 300), border_mode=MIRROR, p=1),
@@ -78,8 +79,9 @@ def hard_transform(patch: Pixels, name: str, random: np.random.Generator) -> Pix
 
 def relative_change(before: Pixels, after: Pixels) -> float:
     """The mean change over the region's own contrast, so that a small or faint object counts in full."""
-    values = before.astype(np.float32)
-    return float(np.abs(after - values).mean() / (np.abs(values - values.mean((0, 1))).mean() + 1))
+    planes = np.ascontiguousarray(before.transpose(2, 0, 1), np.float32)
+    contrast = np.abs(planes - planes.mean((1, 2), keepdims=True)).mean()
+    return float(cv2.norm(before, after, cv2.NORM_L1) / before.size / (contrast + 1))
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def test_a_store_is_plain_zarr_in_few_files(path):
     assert sum(file.is_file() for file in path.rglob("*")) <= 36
     rows = Store(path)["set"]
     np.testing.assert_array_equal(np.concatenate(list(rows.batches(7))), ROWS)
-    np.testing.assert_array_equal(rows.take([1000, 3, 3]), ROWS[[1000, 3, 3]])
+    np.testing.assert_array_equal(rows.take(wanted := [1000, 3, 3, 4, 5, 6, 7, 2, 1]), ROWS[wanted])
 
 
 def test_writing_holds_far_less_than_a_shard_in_memory(tmp_path):
