@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import threading
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+_parsing = threading.Lock()  # Python 3.11's parser fails if two threads are in it
 
 
 def digest(*parts: object) -> str:
@@ -27,12 +30,13 @@ def array_digest(array: NDArray[Any]) -> str:
 def code_digest(*names: str) -> str:
     """Identify code for a cache key: our own modules by their syntax tree, libraries by their version."""
     specs = [find_spec(name) if name.startswith("coreshift.") else None for name in names]
-    return digest(
-        *(
-            ast.dump(ast.parse(Path(spec.origin).read_bytes())) if spec and spec.origin else version(name)
-            for name, spec in zip(names, specs, strict=True)
+    with _parsing:
+        return digest(
+            *(
+                ast.dump(ast.parse(Path(spec.origin).read_bytes())) if spec and spec.origin else version(name)
+                for name, spec in zip(names, specs, strict=True)
+            )
         )
-    )
 
 
 def uniform(*parts: object) -> float:

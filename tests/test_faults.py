@@ -89,7 +89,7 @@ def test_a_cut_shard_stops_training_and_dvc_restores_it(project, capsys):
 
 
 def test_a_cut_file_in_the_cache_is_computed_again(project, monkeypatch):
-    edit_params({"pair.size": 128})  # large enough for files of their own
+    shutil.rmtree(".cache", ignore_errors=True)
     assert main(["stage", "pair", "mine"]) == 0
     before, decoded, decode = Store(Layout("mine").store("test")).digest, [], Decode.one
     next(Path(".cache/images").rglob("*.val")).write_bytes(b"cut")

@@ -136,7 +136,6 @@ def test_all_unusable_images_are_named_in_one_error_or_skipped_on_request(sites,
 def test_only_new_images_are_decoded_and_any_worker_count_gives_the_same_bytes(
     sites, tiny, params, workers, monkeypatch
 ):
-    monkeypatch.setattr("coreshift.pipeline.workers.FEW_BATCHES", 1)
     entry = {"main": SITE, "shift": "gaussian_noise"}
     build(params, workers, entry)
     fill("a/good", 2, start=100)

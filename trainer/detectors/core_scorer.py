@@ -67,7 +67,7 @@ class CoreScorer(Scorer):
         nearest = torch.cat([functional.conv2d(part, bank).amax(1)[..., 0] for part in maps.split(2)])
         along = patches @ self.direction
         # Style moves all of an image's patches alike, and a blemish moves a few.
-        return torch.stack([(1 - nearest).clamp(min=1e-4).log(), along - along.median(1, keepdim=True).values], 2)
+        return torch.stack([(1 - nearest).clamp(min=1e-4).log(), along - focus.median(along)], 2)
 
     def heads(self, features: Features) -> Tensor:
         """(n, heads)"""

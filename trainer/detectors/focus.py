@@ -18,6 +18,11 @@ def positions(count: int, like: Tensor) -> Tensor:
     return (torch.arange(count, device=like.device) + 0.5) * (2 / count) - 1
 
 
+def median(values: Tensor) -> Tensor:
+    """The lower median along the last axis, which is kept. ONNX has no median."""
+    return values.topk(values.shape[-1] // 2 + 1).values[..., -1:]
+
+
 def stretch(maps: Tensor, size: int) -> Tensor:
     """Enlarge without sharpening or clipping."""
     stretched: Tensor = functional.interpolate(maps, size, mode="bilinear")
@@ -32,7 +37,7 @@ def border(pixels: Tensor) -> Tensor:
 
 def distance_from_ground(pixels: Tensor) -> Tensor:
     """(n, 1, h, w): each pixel's distance from the border's median colour."""
-    ground = border(pixels).median(2).values[:, :, None, None]
+    ground = median(border(pixels))[..., None]
     distance: Tensor = (pixels - ground).norm(dim=1, keepdim=True)
     return distance
 
