@@ -28,7 +28,7 @@ RACES: dict[str, tuple[str, str, Callable[[Races, int], Times], int, int, str]] 
     "cts": ("CTS steps", "A plain loop", partial(Races.train, detector="cts"), 4, 44, "3"),
     "cvt": ("CVT steps", "A plain loop", partial(Races.train, detector="cvt"), 4, 44, "3"),
     "sam": ("SAM masks", "`SamPredictor`", Races.sam, 2, 12, "6"),
-    "fit": ("`fit`", "PatchCore", Races.fit, 20, 120, "10"),
+    "fit": ("`fit`", "PatchCore", Races.fit, 20, 80, "10"),
     "predict": ("`predict`", "The faster of PatchCore and AnomalyDINO", Races.predict, 10, 200, "8"),
     "decode": ("Decoding 230 px JPEGs", "A Pillow loop", Races.decode, 100, 4500, "0.9 a core"),
     "decode-large": ("Decoding 12 MP JPEGs", "A Pillow loop", Races.decode_large, 10, 120, "1.8 a core"),

@@ -18,7 +18,8 @@ kind, options = {
 }[name]
 torch.manual_seed(0)
 model = kind(**options, post_processor=False, evaluator=False, visualizer=False)
-engine = Engine(accelerator=device, devices=1, logger=False, enable_progress_bar=False, default_root_dir="runs/peer")
+quiet = {"logger": False, "enable_progress_bar": False, "default_root_dir": "runs/peer"}
+engine = Engine(accelerator=device, devices=1, limit_val_batches=0, **quiet)
 if action == "fit":
     engine.fit(model, datamodule=Folder("images", folder, test_split_mode="none", val_split_mode="none"))
     torch.save(model.state_dict(), file)
