@@ -25,11 +25,10 @@ def ablation(pairs: Sequence[str]) -> Iterator[Row]:
         train, test = (Store(run.layout.store(name)) for name in ("train", "test"))
         styled = join([load_features(run, name) for name in train.sets if train[name]])
         plain = styled | {f"view_{name}": styled[name][:, None] for name in (*WHOLE, "patches")}
+        unseen = [(test[name].columns["novel"], load_features(run, name)) for name in ("standard", "shifted")]
         for features, variants in ((styled, {"In full": whole, **without}), (plain, {"No styled views": whole})):
             scorer = CoreScorer(whole).fit(features)
-            sets = [
-                (test[n].columns["novel"], scorer.deviations(load_features(run, n))) for n in ("standard", "shifted")
-            ]
+            sets = [(novel, scorer.deviations(rows)) for novel, rows in unseen]
             for label, settings in variants.items():
                 measured[label].append(tuple(roc_auc_score(novel, CoreScorer(settings).fuse(z)) for novel, z in sets))
     return (auroc_row(label, aurocs) for label, aurocs in measured.items())
