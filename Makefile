@@ -21,6 +21,6 @@ lint: install
 # imagecorruptions pulls in OpenCV's desktop wheel, which needs libGL and overwrites the headless one.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet -c constraints.txt -e ".[pipeline,export,s3,dev]"
+	.venv/bin/pip install --quiet -c constraints.txt -e ".[pipeline,formats,export,serve,s3,dev]"
 	.venv/bin/pip install --quiet -c constraints.txt --force-reinstall --no-deps opencv-python-headless
 	touch $@

@@ -1,6 +1,6 @@
-# What runs, and every setting. `coreshift check` validates this file.
+# What this project runs, and its settings. `coreshift check` validates this file. It never affects `coreshift fit`.
 pairs: [digits]  # names from datasets.yaml, such as [digits, wbc, brain]
-detectors: [core, cts]  # core, cts, cvt, knn, mahalanobis
+detectors: [core, cts]  # core, cts, cvt, knn, mahalanobis, or the import path of your own
 seeds: [0]
 
 compute:  # where the work runs; changing this reruns nothing
@@ -9,7 +9,7 @@ compute:  # where the work runs; changing this reruns nothing
   ranks: 1  # processes that train cts and cvt under torchrun; with CUDA, one a GPU
   scheduler: null  # a Dask cluster's address, in place of local workers
   cache: .cache  # finished images, frozen features and checkpoints
-  cache_gb: 20  # beyond this, the oldest finished images are dropped, and likewise the oldest features
+  cache_gb: 20  # beyond this, the least recently used entries are dropped
   memory_gb: 4  # a larger training set is streamed
 
 pair:
@@ -38,6 +38,7 @@ saliency:
           gray: 0.2, flip: 0.5, blur: 0, solarize: 0, min_crop: 1}
 
 aood:
+  always: false  # craft twins even if no chosen detector trains on them
   seed: 0
   method: core  # core, random, whole, cutpaste, mixup or folder
   variants: 8  # twins an image
@@ -51,12 +52,8 @@ train:
   core:
     backbone: vit_small_patch14_dinov2.lvd142m
     weights: null  # a file in weights/trainer/, in place of the hub's
-    size: 224  # raise it, and pair.size, for small defects
-    shape: {backbone: resnet18.tv_in1k, weights: null, size: 128}
-    not_style: []  # what must count as novel: colour, scale, flips
-    views: 8  # styles an image, at most
-    view_budget: 400  # styled views in all, but at least one an image
-    most_images: 1000  # distinct images taken from each of train and calibration
+    size: 224  # a pair that is `looking_for: defects` raises it
+    not_style: []  # what must count as novel even for the whole image: colour, scale
   cts:
     backbone: resnet18.tv_in1k
     weights: null
@@ -95,11 +92,9 @@ train:
 
 score:  # changing these rescores from stored features
   false_alarm_rate: 0.05
-  adapt_images: 20  # shifted normals given to `adapt` for the shifted_adapted figures; 0 for none
+  adapt_images: 40  # shifted images, 5% of them novel, for the shifted_adapted figures; 0 for none
   core:
-    weights: {semantic: 1.0, shape: 0.3, silhouette: 0.4, patch: 0.2, blemish: 4.0}
-    bank: 8000  # normal patches kept
-    patches: 4  # the strangest patches of an image that make its patch scores
+    weights: {whole: null, patch: null, blemish: null}  # null goes by the pair's `looking_for`
   cts: {head_weight: 1.0}
   cvt: {features: ensemble, clusters: 1}  # features: encoder, predictor or ensemble
   knn: {neighbours: 2}

@@ -1,9 +1,12 @@
 """Progress bars with the time left."""
 
 import sys
-from typing import NoReturn
+from collections.abc import Iterable, Iterator, Sized
+from typing import NoReturn, TypeVar
 
 from tqdm import tqdm
+
+T = TypeVar("T")
 
 
 def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> "tqdm[NoReturn]":
@@ -18,3 +21,11 @@ def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> "tq
         mininterval=interval,
         maxinterval=interval + 10,
     )
+
+
+def with_progress(images: Iterable[T], title: str) -> Iterator[T]:
+    """Yield the images, and count them on a bar."""
+    with progress_bar(title, len(images) if isinstance(images, Sized) else None, "image") as progress:
+        for image in images:
+            yield image
+            progress.update()

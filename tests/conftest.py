@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from pathlib import Path
@@ -5,15 +6,14 @@ from pathlib import Path
 import pytest
 import timm
 import torch
-from coreshift.pipeline.workers import open_workers
 from hypothesis import settings
 from pictures import fill_shapes
 from project import DATA_STAGES, TRAINER_STAGES, repro
 from safetensors.torch import save_file
 
-from coreshift.cli import main
+from coreshift.app.cli import main
+from coreshift.app.projects import edit_params
 from coreshift.config.params import change, defaults
-from coreshift.projects import edit_params
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -22,7 +22,6 @@ ENTRY = """
 mine:
   main: {root: data/raw/a, normal: good, novel: bad}
   shifted: {root: data/raw/b, normal: good, novel: bad}
-  group_copies: false
 """
 
 
@@ -49,7 +48,7 @@ def tiny(tiny_weights):
         "aood.variants": 2,
         "train": {
             "precision": "fp32",
-            "core": {**vit, "shape": cnn, "views": 2},
+            "core": {**vit, "most_views": 2},
             "cts": {**cnn, "size": 32, "max_steps": 4},
             "cvt": {**vit, "max_steps": 4, "hidden": 32},
             "knn": cnn,
@@ -72,8 +71,31 @@ def params(tiny, here):
 
 @pytest.fixture
 def workers(params):
+    from coreshift.pipeline.workers.jobs import open_workers  # tests of the base install do not have it
+
     with open_workers(params.compute) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def fit(tiny):
+    """`coreshift fit` with a tiny `knn`, unless the arguments choose another detector."""
+    options = [f"--set={key}={json.dumps(value)}" for key, value in tiny.items()]
+    return lambda folder, out, *more: main(["fit", str(folder), "--out", str(out), "--detector=knn", *options, *more])
+
+
+@pytest.fixture(scope="session")
+def original(fit, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fitted")
+    fill_shapes(folder / "good", 40)
+    assert fit(folder / "good", folder / "model") == 0
+    return folder / "model"
+
+
+@pytest.fixture
+def model(original, here):
+    """A `knn` model of discs, in the working folder as `model`."""
+    return Path(shutil.copytree(original, "model"))
 
 
 @pytest.fixture(scope="session")
@@ -91,10 +113,6 @@ def built(tiny, tiny_weights, tmp_path_factory):
         for name in ("trainer.py", "pipeline.py"):
             Path(name).write_text("raise SystemExit('the user has a module of this name')")
         assert main(["init", "."]) == 0
-        # A private copy stands in for the installed trainer, so that a test can edit it.
-        source = Path(".code/trainer").resolve()
-        Path(".code/trainer").unlink()
-        shutil.copytree(source, ".code/trainer")
         for site, ground in [("a", (40, 40, 40)), ("b", (20, 90, 160))]:
             fill_shapes(f"disk/{site}/good", 70, start=100 * ground[1], ground=ground)
             fill_shapes(f"disk/{site}/bad", 10, start=100 * ground[1], ground=ground, novel=True)
@@ -104,8 +122,9 @@ def built(tiny, tiny_weights, tmp_path_factory):
             f"{key}.weights": shutil.copy(tiny_weights["test_resnet"], f"weights/{side}/tiny.safetensors")
             for key, side in [("saliency", "pipeline"), ("train.cts", "trainer")]
         }
+        local["train.core.weights"] = shutil.copy(tiny_weights["test_vit"], "weights/trainer/vit.safetensors")
         edit_params(change(change({}, tiny), local | {"pairs": ["mine"], "detectors": ["cts"], "seeds": [0]}))
-        assert repro() == [*DATA_STAGES, *TRAINER_STAGES]
+        assert repro() == ["code", *DATA_STAGES, *TRAINER_STAGES]
     return folder
 
 

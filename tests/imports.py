@@ -21,7 +21,8 @@ def imported(path, function=None):
     package = package if package[0] == "coreshift" else ("coreshift", *package)
     body = ast.parse(path.read_text()).body
     if function:
-        body = [node for node in body if not isinstance(node, ast.FunctionDef) or node.name == function]
+        kept = {function} if function == "report" else {function, "load_run"}
+        body = [node for node in body if getattr(node, "name", None) in kept or isinstance(node, ast.ImportFrom)]
     names = set()
     for node in (inner for outer in body for inner in ast.walk(outer)):
         if isinstance(node, ast.Import):
@@ -37,6 +38,7 @@ def stage_files(side, stage):
     """The source files that a stage can run, apart from the packages' own docstring-only roots."""
     entry = REPOSITORY / side / "stages.py"
     roots = {REPOSITORY / name / "__init__.py" for name in ("coreshift", "pipeline", "trainer")}
+    roots.add(REPOSITORY / "trainer" / "migrations.py")  # only for loading a model, which no stage does
     files, pending = {entry}, imported(entry, stage)
     while pending:
         path = module_file(pending.pop())

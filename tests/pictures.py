@@ -1,17 +1,10 @@
-"""Small synthetic images and pairs."""
+"""Small synthetic images."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
-from coreshift.pipeline.pair import build_pair
-from coreshift.pipeline.sources import Recipe
 from PIL import Image, ImageDraw
-
-from coreshift.config.datasets import load_far_ood, load_pair, parse_pair
-from coreshift.layout import Layout
-from coreshift.store import Store
-
-DATASETS = Path(__file__).parents[1] / "datasets.yaml"
 
 
 def picture(seed, size=(48, 48)):
@@ -50,29 +43,9 @@ def fill_shapes(folder, count, start=0, **options):
     return [save(f"{folder}/{seed:03}.png", shape(seed, **options)) for seed in range(start, start + count)]
 
 
-def recipe(params, entry):
-    """`entry` is a pair's keys, or the name of a pair in the project's datasets.yaml."""
-    pair = load_pair(entry, DATASETS) if isinstance(entry, str) else parse_pair("mine", entry)
-    return Recipe("mine", pair, params.pair, load_far_ood(params.pair.far_ood, DATASETS))
-
-
-def build(params, workers, entry):
-    """Run the pair stage, and return all its sets."""
-    layout = Layout("mine")
-    build_pair(recipe(params, entry), params.shift, layout, workers)
-    stores = [Store(layout.store(name)) for name in ("train", "test")]
-    return {name: store[name] for store in stores for name in store.sets}
-
-
-def counts(sets):
-    """(normal, novel) in each set, with calibration counted as training."""
-    found = {name: (rows.columns["novel"].count(False), sum(rows.columns["novel"])) for name, rows in sets.items()}
-    found["train"] = tuple(np.add(found["train"], found.pop("calibration")).tolist())
-    return found
-
-
-def summary():
-    return Store(Layout("mine").store("test")).attributes["summary"]
+def rows(path):
+    """A CSV file's rows."""
+    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
 
 
 def write_dicom(path, values, bits, interpretation="MONOCHROME2", **tags):
@@ -84,3 +57,4 @@ def write_dicom(path, values, bits, interpretation="MONOCHROME2", **tags):
     data.update(tags)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     data.save_as(path, enforce_file_format=True)
+    return data

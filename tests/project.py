@@ -21,8 +21,13 @@ def run(*command):
     return done.stdout
 
 
+def stages_run(*options):
+    """The full names of the stages that `dvc repro` runs."""
+    return re.findall(r"Running stage '(.*?)'", run("dvc", "repro", *options))
+
+
 def repro(*options):
-    return re.findall(r"Running stage '(\w+)", run("dvc", "repro", *options))
+    return [name.partition("@")[0] for name in stages_run(*options)]
 
 
 def commit():

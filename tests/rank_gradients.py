@@ -3,10 +3,11 @@
 import sys
 
 import torch
-from coreshift.trainer import ranks
-from coreshift.trainer.detectors import DETECTORS
+from sections import training
 
 from coreshift.config.params import defaults
+from coreshift.trainer.detectors.base.registry import find_detector
+from coreshift.trainer.training import ranks
 
 SETTINGS = {
     "train.cts": {"backbone": "test_resnet", "size": 32},
@@ -16,7 +17,7 @@ SETTINGS = {
 
 def step(detector):
     torch.manual_seed(0)
-    objective = DETECTORS[detector][0](getattr(defaults(SETTINGS).train, detector), False).objective(20)
+    objective = find_detector(detector).encoder(training(defaults(SETTINGS), detector), False).objective(20)
     images, twins = torch.randint(256, (2, 7, 32, 32, 3), dtype=torch.uint8)  # seven do not divide evenly
     objective.eval()  # freezes batch norm, whose statistics are each rank's own
     synchronised = ranks.synchronised(objective)

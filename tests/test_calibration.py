@@ -1,12 +1,33 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from coreshift.trainer.calibration import cross_fitted, has_drifted, images_needed, p_values, threshold
-from coreshift.trainer.detectors.frozen import KnnScorer, MahalanobisScorer
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
-from coreshift.config.trainer import KnnScoring, MahalanobisScoring
+from coreshift.nn.devices import Hardware
+from coreshift.trainer.calibration.conformal import ExpectedRate, images_needed, p_values, threshold
+from coreshift.trainer.calibration.drift import find_drift
+from coreshift.trainer.calibration.fusion import Fusion
+from coreshift.trainer.detectors import Encoder, Settings
+from coreshift.trainer.detectors.base.gaussians import low_rank_whitening, whiten
+from coreshift.trainer.detectors.knn import KnnScorer, KnnScoring
+from coreshift.trainer.detectors.mahalanobis import MahalanobisScorer, MahalanobisScoring
+from coreshift.trainer.embedding.encode import Embedded, Embedder
+from coreshift.trainer.fitting.normals import Normals
+
+BLANK = np.zeros((1, 2, 2, 3), np.uint8)
+
+
+def cross_fitted(fit, features, groups):
+    embedder = Embedder(Encoder(Settings(), False), Hardware("cpu", False))
+    images = [
+        Embedded("", (2, 2), BLANK, {"encoder": row[None]}, copies=str(index), group=str(group))
+        for index, (row, group) in enumerate(zip(features["encoder"], groups, strict=True))
+    ]
+    return Normals.collect(embedder, images, 0, len(images), 0).cross_fitted(fit).heads[:, 0]
 
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=120), st.sampled_from([0.01, 0.05, 0.1, 0.3]))
@@ -20,9 +41,9 @@ def test_an_image_is_over_the_threshold_exactly_when_its_p_value_is_within_the_r
 
 
 @pytest.mark.parametrize(
-    "scorer", [KnnScorer(KnnScoring(neighbours=2)), MahalanobisScorer(MahalanobisScoring(clusters=1))]
+    "fit", [partial(KnnScorer.fitted, KnnScoring()), partial(MahalanobisScorer.fitted, MahalanobisScoring())]
 )
-def test_false_alarms_match_the_rate_at_home_and_after_adapting(scorer):
+def test_false_alarms_match_the_rate_at_home_and_after_adapting(fit):
     torch.manual_seed(0)
     spread = torch.linspace(0.1, 1, 24)
 
@@ -32,8 +53,8 @@ def test_false_alarms_match_the_rate_at_home_and_after_adapting(scorer):
     rates = []
     for _ in range(120):
         train, site = draw(39), draw(19, shift=2)
-        fitted = scorer.refitted(train)
-        limit = threshold(cross_fitted(fitted.refitted, train, range(39)), 0.05)
+        fitted = fit(train)
+        limit = threshold(cross_fitted(fit, train, range(39)), 0.05)
         new_limit = threshold(cross_fitted(fitted.adapted, site, range(19)), 0.05)
         flags = [
             fitted(draw(200)) > limit,
@@ -49,16 +70,47 @@ def test_false_alarms_match_the_rate_at_home_and_after_adapting(scorer):
 
 def test_cross_fitting_never_scores_an_image_against_its_own_group():
     features = {"encoder": torch.randn(30, 8).repeat(2, 1)}
-    scorer = KnnScorer(KnnScoring(neighbours=1))
-    assert cross_fitted(scorer.refitted, features, [*range(30)] * 2).min() > 1e-3
+    assert cross_fitted(partial(KnnScorer.fitted, KnnScoring(neighbours=1)), features, [*range(30)] * 2).min() > 1e-3
 
 
-def test_drift_is_reported_for_a_shifted_batch_and_not_by_chance():
+def test_the_expected_rates_interval_holds_nine_in_ten_of_real_thresholds():
+    thresholds = np.sort(np.random.default_rng(0).normal(size=(4000, 59)))[:, -3]
+    rates, expected = stats.norm.sf(thresholds), ExpectedRate.of(3 / 60, 59)
+    assert np.quantile(rates, [0.05, 0.95]) == pytest.approx([expected.low, expected.high], rel=0.06)
+    assert ExpectedRate.of(0.05, 59 + expected.more_images).high <= 0.1 < expected.high
+
+
+def test_having_more_tiles_than_usual_does_not_raise_the_false_alarms():
     torch.manual_seed(0)
+    fusion = Fusion(*torch.ones(5, 1), bias=0, tile_penalty=torch.tensor(0.78), usual_tiles=torch.tensor(1))
+    limit = stats.norm.ppf(0.95)
+    assert (fusion.image_scores(torch.randn(16000), [16] * 1000) > limit).float().mean() < 0.05
+    assert fusion.image_score(torch.tensor([0.0] * 15 + [5])) > limit
 
-    def share(shift):
-        batches = (p_values(torch.randn(30) + shift, torch.randn(40)).mean() for _ in range(300))
-        return np.mean([has_drifted(float(mean), 30, 40) for mean in batches])
 
-    assert share(0) < 0.01
-    assert share(1.5) > 0.95
+def test_low_rank_whitening_gives_the_distances_of_the_full_shrunk_covariance():
+    random = np.random.default_rng(0)
+    residuals, points = random.normal(size=(9, 30)) * np.linspace(0.1, 3, 30), random.normal(size=(5, 30))
+    covariance = residuals.T @ residuals / 9
+    floor = 0.4 * np.trace(covariance) / 30
+    expected = np.einsum("nd,de,ne->n", points, np.linalg.inv(0.6 * covariance + floor * np.eye(30)), points)
+    found = whiten(torch.tensor(points).float(), low_rank_whitening(torch.tensor(residuals), 0.4)).square().sum(1)
+    np.testing.assert_allclose(found / floor, expected, rtol=1e-4)
+
+
+def test_drift_tells_a_new_style_from_novel_content_and_is_not_reported_by_chance():
+    random = np.random.default_rng(0)
+
+    def causes(score_shift, style_shift):
+        found = []
+        for _ in range(200):
+            scores, styles = random.normal(size=40) + score_shift, random.normal(size=(40, 8))
+            styles[:, 2] += style_shift
+            drift = find_drift(scores, int((scores > 1.645).sum()), styles, random.normal(size=(100, 8)), 0.05)
+            found.append(drift and drift.cause)
+        return found
+
+    assert causes(0, 0).count(None) > 190
+    assert causes(1.5, 2.5).count("style") > 190
+    half = np.arange(40) % 2
+    assert causes(6 * half, 2.5 * half).count("content") > 180

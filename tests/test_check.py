@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 from pictures import fill
 
-from coreshift.cli import main
-from coreshift.config.params import TEMPLATE
+from coreshift.app.check import check_detectors
+from coreshift.app.cli import main
+from coreshift.app.projects import TEMPLATE, edit_params
+from coreshift.config.params import defaults, load
 from coreshift.config.schema import read_yaml
-from coreshift.projects import edit_params
+from coreshift.trainer.detectors.base.registry import BUILT_IN
 
 ENTRY = "mine:\n  main: {root: data/raw/mine, normal: no, novel: yes}\n"
 
@@ -35,6 +37,10 @@ def test_pairs_that_are_off_need_no_data_and_windows_files_are_read():
     ("file", "old", "new", "message"),
     [
         ("params", "temperature:", "temprature:", r"params.yaml: train.cts.temprature: .* `temperature`\?"),
+        ("params", "  precision: auto  # for", "  precison: auto  # for", r"train.precison: .* `precision`\?"),
+        ("params", "[core, cts]", "[core, kn]", r"There is no detector `kn`. Did you mean `knn`\?"),
+        ("params", "  cts: {head_weight: 1.0}\n", "", r"params.yaml: score.cts: missing. .* `cts: {}`"),
+        ("params", "width: null", "width: 64", "train.cvt.width: the ensemble needs"),
         ("params", "report:", "reports:", r"params.yaml: reports: .* `report`\?"),
         ("params", "variants: ", "variants: -", "params.yaml: aood.variants: should be greater than 0, not -"),
         ("params", "[mine]", "[min]", r"params.yaml: pairs: .* `mine`\?"),
@@ -71,3 +77,23 @@ def test_presets_hold_the_papers_settings_and_keep_the_comments(name, batch, rat
     settings = read_yaml(Path("params.yaml"))["train"][name]
     assert [settings[key] for key in ("size", "batch", "learning_rate", "max_steps")] == [224, batch, rate, None]
     assert Path("params.yaml").read_text().count("#") == (TEMPLATE / "params.yaml").read_text().count("#")
+
+
+def test_a_new_project_states_the_librarys_defaults():
+    shutil.copyfile(TEMPLATE / "params.yaml", "params.yaml")
+    stated, library = load(), defaults({})
+    assert not (TEMPLATE / "params.yaml").is_symlink()
+    assert check_detectors(stated) == check_detectors(defaults({"detectors": list(BUILT_IN)}))
+    without_detectors = {stage: set(BUILT_IN) for stage in ("train", "score")}
+    assert stated.model_dump(exclude=without_detectors) == library.model_dump()
+
+
+def test_a_projects_settings_never_change_the_library():
+    before = check_detectors(defaults({}))
+    assert main(["preset", "cts-paper"]) == 0
+    assert check_detectors(defaults({})) == before
+
+
+def test_a_section_changes_only_the_keys_that_it_holds():
+    views = check_detectors(defaults({"train.cts.views.hue": 0.01}))["cts"][0].views
+    assert (views.hue, views.flip) == (0.01, 0.5)

@@ -1,26 +1,29 @@
 """The data stages on a Dask scheduler and two worker processes, all on loopback."""
 
 import json
+import os
+import shutil
 import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from coreshift.pipeline import cluster
-from coreshift.pipeline.aood import build_aood
-from coreshift.pipeline.catalogue import Decode
-from coreshift.pipeline.saliency import build_saliency
-from coreshift.pipeline.workers import open_workers
 from distributed import Client
-from pictures import build, fill
+from pairs import build
+from pictures import fill
 from project import environment
 
 from coreshift.config.images import Preprocessing
 from coreshift.config.params import defaults
 from coreshift.errors import CoreshiftError
-from coreshift.layout import Layout
-from coreshift.store import Store
+from coreshift.pipeline.aood.saliency import build_saliency
+from coreshift.pipeline.aood.twins import build_aood
+from coreshift.pipeline.pairs.catalogue import Decode
+from coreshift.pipeline.workers import cluster
+from coreshift.pipeline.workers.jobs import open_workers
+from coreshift.storage.layout import Layout
+from coreshift.storage.store import Store
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 JOB = Decode(Preprocessing(size=32))
@@ -52,7 +55,7 @@ def decode(workers, files, before_batch=lambda rows: None):
         before_batch(rows)
         return [Path(files[row]).read_bytes() for row in rows]
 
-    return [result["image"].tobytes() for result in workers.map(JOB, files, fetch)]
+    return [result["tiles"].tobytes() for result in workers.map(JOB, files, fetch)]
 
 
 def test_a_cluster_gives_the_local_stores_and_loads_the_network_once_a_worker(dask, params, workers):
@@ -97,7 +100,7 @@ def test_a_lost_worker_is_survived_and_losing_all_is_one_message(dask, workers, 
 def test_other_code_on_the_workers_and_a_lost_scheduler_are_each_one_message(dask, monkeypatch):
     _, remote, (scheduler, *_) = dask
     with monkeypatch.context() as patch, pytest.raises(CoreshiftError, match="another version"):
-        patch.setattr("coreshift.pipeline.workers._installed", lambda *_: "newer")
+        patch.setattr("coreshift.pipeline.workers.jobs._installed", lambda *_: "newer")
         list(remote.map(Decode(Preprocessing(size=40)), [0], lambda _: [b""]))
     assert len(remote.cache) == 0
 
@@ -108,3 +111,14 @@ def test_other_code_on_the_workers_and_a_lost_scheduler_are_each_one_message(das
 
     with pytest.raises(CoreshiftError, match="scheduler was lost"):
         decode(remote, fill("a", 100), lose_the_scheduler)
+
+
+def test_a_worker_with_other_weights_is_refused(dask, params, tiny_weights):
+    _, remote, _ = dask
+    fill("a", 4)
+    build(params, remote, {"main": "a", "train_share": 1, "calibrate": False})
+    shutil.copy(tiny_weights["test_resnet"], "weights.safetensors")
+    workers_folder = Path(next(iter(dask[0].run(os.getcwd).values())))
+    shutil.copy(tiny_weights["test_vit"], workers_folder / "weights.safetensors")
+    with pytest.raises(CoreshiftError, match="differs from this machine's"):
+        build_saliency(params.saliency.model_copy(update={"weights": "weights.safetensors"}), Layout("mine"), remote)

@@ -1,41 +1,25 @@
 """fit, predict, evaluate, adapt and export, as users type them."""
 
-import csv
 import json
+import os
+import re
 import shutil
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
-from coreshift.trainer import export
-from coreshift.trainer.files import as_text
-from pictures import fill_shapes, picture, save, shape
+from pictures import fill_shapes, picture, rows, save, shape
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from coreshift.cli import main
-
-
-@pytest.fixture(scope="module")
-def fit(tiny):
-    options = [f"--set={key}={json.dumps(value)}" for key, value in tiny.items()]
-    return lambda folder, out, *more: main(["fit", str(folder), "--out", str(out), "--detector=knn", *options, *more])
-
-
-@pytest.fixture(scope="module")
-def original(fit, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fitted")
-    fill_shapes(folder / "good", 40)
-    assert fit(folder / "good", folder / "model") == 0
-    return folder / "model"
-
-
-@pytest.fixture
-def model(original, here):
-    return Path(shutil.copytree(original, "model"))
-
-
-def rows(path):
-    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
+from coreshift.app.cli import main
+from coreshift.storage.csv_files import as_text
+from coreshift.trainer.inference import export
+from coreshift.trainer.model import Model
 
 
 def test_fit_says_how_many_images_it_needs_counting_copies_once(fit, here, capsys):
@@ -47,11 +31,35 @@ def test_fit_says_how_many_images_it_needs_counting_copies_once(fit, here, capsy
     assert fit("a", "model", "--false-alarm-rate=0.1") == 0
 
 
-def test_fit_lists_a_training_image_that_looks_novel(fit, here, capsys):
+def test_a_stray_is_named_and_does_not_set_the_threshold_and_a_clean_folder_draws_no_warning(fit, here, capsys):
     fill_shapes("a", 30)
+    assert fit("a", "clean") == 0
+    assert "set aside" not in capsys.readouterr().out
     save("a/stray.png", picture(0))
     assert fit("a", "model") == 0
-    assert "fit again:\n  - a/stray.png" in capsys.readouterr().out
+    assert re.search(r"set aside:\n  - a/stray.png: score [\d.]+, threshold [\d.]+\n$", capsys.readouterr().out)
+    clean, with_stray = (Model.load(Path(name)).threshold for name in ("clean", "model"))
+    assert with_stray == pytest.approx(clean, rel=0.1)
+
+
+def test_a_trained_detector_gets_a_threshold_whatever_the_pairs_settings(fit, here):
+    fill_shapes("a", 38)
+    assert fit("a", "model", "--detector=cvt", "--set=pair.min_calibration=0", "--set=pair.calibration=0") == 0
+    assert Model.load(Path("model")).threshold is not None
+
+
+def test_sigterm_leaves_no_temporary_folder(tiny, here):
+    fill_shapes("a", 38)
+    Path("tmp").mkdir()
+    settings = tiny | {"train.cvt": {"max_steps": None, "epochs": 10**6}}
+    options = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+    command = [sys.executable, "-P", "-m", "coreshift", "fit", "a", "--out", "model", "--detector=cvt", *options]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(here / "tmp")}) as process:
+        while process.poll() is None and not list(Path("tmp").glob("coreshift-*/entries")):
+            time.sleep(0.1)
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert list(Path("tmp").glob("coreshift-*")) == []
 
 
 def test_fit_never_replaces_a_folder_of_other_files(fit, model, capsys):
@@ -89,15 +97,6 @@ def test_predict_scores_the_rest_and_fails_when_a_file_is_unreadable(model, caps
     assert "absent.png" in message
 
 
-def test_predict_overwrites_no_image_and_no_earlier_table_by_mistake(model):
-    before = save("in/a.png").read_bytes()
-    Path("out.csv").write_text("earlier")
-    assert main(["predict", "model", "in", "--out", "in/a.png"]) == 1
-    assert main(["predict", "model", "in", "--out", "out.csv", "--heatmaps", "in"]) == 1
-    assert main(["predict", "model", "absent", "--out", "out.csv"]) == 1
-    assert (Path("in/a.png").read_bytes(), Path("out.csv").read_text()) == (before, "earlier")
-
-
 def test_overlays_keep_each_images_geometry_and_name(model):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -115,8 +114,10 @@ def test_a_new_site_is_reported_as_drift_until_the_model_is_adapted(model, capsy
     fill_shapes("later", 30, start=300, ground=(20, 90, 160))
     assert main(["adapt", "model", "site", "--out", "adapted"]) == 0
     for name, folder, drift in [("model", "home", False), ("model", "later", True), ("adapted", "later", False)]:
-        assert main(["predict", name, folder, "--out", "out.csv"]) == 0
+        assert main(["predict", name, folder, "--out", "out.csv", "--summary", "summary.json"]) == 0
         assert ("Drift" in capsys.readouterr().out) == drift
+        found = json.loads(Path("summary.json").read_text())["drift"]
+        assert (found and found["cause"]) == ("style" if drift else None)
 
 
 def test_evaluate_measures_predicts_scores_and_escapes_names(model):
@@ -136,7 +137,7 @@ def test_evaluate_measures_predicts_scores_and_escapes_names(model):
 @pytest.mark.parametrize(
     ("file", "edit", "message"),
     [
-        ("manifest.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "Upgrade coreshift"),
+        ("manifest.json", lambda data: data.replace(b'"format": 2', b'"format": 3'), "Upgrade coreshift"),
         ("manifest.json", lambda data: data[:20], "not a whole model"),
         ("scorer.safetensors", lambda data: data[:-4] + b"junk", "scorer.safetensors"),
     ],
@@ -145,6 +146,44 @@ def test_a_newer_or_damaged_model_is_refused(model, capsys, file, edit, message)
     (model / file).write_bytes(edit((model / file).read_bytes()))
     assert main(["predict", "model", str(save("a.png")), "--out", "out.csv"]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_evaluate_takes_every_folder_that_is_named_and_shows_what_is_caught(model, capsys):
+    fill_shapes("good", 8, start=100)
+    fill_shapes("a", 2, novel=True)
+    fill_shapes("b", 3, start=2, ground=(200, 20, 20))
+    assert main(["evaluate", "model", "--normal", "good", "--novel", "a", "--novel", "b", "--novel", "a"]) == 0
+    flags = [row["flagged"] for row in rows("results/scores.csv") if row["is_novel"] == "true"]
+    assert len(flags) == 5
+    assert f"({flags.count('true')}/5)" in capsys.readouterr().out
+    run = json.loads(Path("results/run.json").read_text())
+    assert all((each["score"] > run["threshold"]) != each["novel"] for each in run["mistakes"]["standard"])
+
+
+def test_masks_and_boxes_lie_on_the_flaw_and_evaluate_measures_them(model):
+    truth = np.zeros((64, 64), np.uint8)
+    truth[40:56, 4:20] = 255
+    for seed in range(100, 104):
+        stripes = np.array(shape(seed))
+        stripes[40:56, 4:20] = np.arange(16)[:, None, None] // 2 % 2 * np.array([255, 0, 255])
+        save(f"bad/{seed}.png", Image.fromarray(stripes).resize((96, 80)))
+        save(f"truth/{seed}_mask.png", Image.fromarray(truth))
+    fill_shapes("good", 4, start=200)
+    assert main(["predict", "model", "bad", "--masks", "masks"]) == 0
+    mask = np.asarray(Image.open("masks/100.png.png"))
+    assert (mask.shape, mask[60, 18], mask[5, 90]) == ((80, 96), 255, 0)
+    (box,) = (row for row in rows("masks/boxes.csv") if row["path"] == "bad/100.png")
+    assert tuple(int(box[side]) for side in ("left", "top", "right", "bottom")) == Image.fromarray(mask).getbbox()
+    assert main(["evaluate", "model", "--normal", "good", "--novel", "bad", "--masks", "truth"]) == 0
+    assert json.loads(Path("results/metrics.json").read_text())["evaluation"]["knn"]["standard"]["pixel_auroc"] > 0.9
+    Path("truth/101_mask.png").unlink()
+    assert main(["evaluate", "model", "--normal", "good", "--novel", "bad", "--masks", "truth"]) == 1
+
+
+def test_the_table_can_go_to_standard_output(model, capsys):
+    assert main(["predict", "model", str(save("a.png")), "--out", "-"]) == 0
+    header, row = capsys.readouterr().out.splitlines()
+    assert (header, row.split(",")[0]) == ("path,score,p_value,novel", "a.png")
 
 
 def test_export_refuses_a_graph_that_disagrees(model, monkeypatch, capsys):

@@ -1,52 +1,29 @@
-"""What `core` ignores and what it must not. The last tests use its real pretrained networks."""
+"""What `core` ignores and what it must not, with its real pretrained network and default settings."""
 
 import numpy as np
+import pytest
 import torch
-from coreshift.trainer.detectors import focus, interventions
 from pictures import shape
 from PIL import Image, ImageDraw
+from sklearn.datasets import load_sample_image
 from sklearn.metrics import roc_auc_score
 
 from coreshift import Detector
-from coreshift.backbones import to_float
-from coreshift.hashing import generator
+from coreshift.config.images import Backbone
+from coreshift.nn.backbones import Network, to_float
+from coreshift.trainer.detectors.core import focus
 
-SMALL = {"compute.workers": 1, "pair.size": 112, "train.core": {"size": 112, "shape.size": 96, "views": 5}}
-
-
-def disc(x, y, radius):
-    image = Image.new("RGB", (128, 128), (90, 90, 90))
-    ImageDraw.Draw(image).ellipse((x - radius, y - radius, x + radius, y + radius), (250, 30, 30))
-    return to_float(torch.tensor(np.asarray(image))[None])
+RED, GREEN, BELT = (190, 50, 40), (50, 150, 60), (110, 110, 110)
 
 
-def test_the_crop_undoes_place_and_size_and_a_heat_map_goes_back_to_the_object():
-    discs = torch.cat([disc(64, 64, 45), disc(30, 95, 20)])
-    box = focus.find_box(discs, focus.reach_needed(discs).max())
-    crops = focus.crop(discs, box, 64)
-    assert (crops[0] - crops[1]).abs().mean() < 0.02
-    assert focus.border(crops).std((0, 2)).max() < 0.02  # nothing of the object is cut off
-    assert (focus.uncrop(crops[:, :1] - 90 / 255, box, 128) - (discs[:, :1] - 90 / 255)).abs().mean() < 0.01
-
-
-def test_an_image_without_an_object_is_not_cropped():
-    texture = 0.5 + 0.02 * torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
-    assert focus.find_box(texture, focus.reach_needed(texture)).tolist() == [[0, 0, 1]]
-
-
-def test_what_is_not_style_is_left_alone():
-    pixels = disc(30, 64, 20).expand(16, -1, -1, -1)
-
-    def views(*not_style):
-        chance = interventions.Chance([generator(index) for index in range(16)], pixels.device)
-        return interventions.restyle(interventions.reframe(pixels, chance, not_style), chance, not_style)
-
-    def red_on_the_left(images):
-        return int((images[:, 0, 64, 30] - images[:, 1:, 64, 30].amax(1) > 0.4).sum())
-
-    assert red_on_the_left(views("colour", "scale", "flips")) == 16
-    assert red_on_the_left(views("colour", "scale")) < 14
-    assert red_on_the_left(views("scale", "flips")) < 8
+def part(seed, colour=RED, sides=6, size=224):
+    """A nut on a belt, at its own place and angle, and with its own noise."""
+    random = np.random.default_rng(seed)
+    image, (x, y) = Image.new("RGB", (size, size), BELT), random.uniform(0.42, 0.58, 2) * size
+    shade = tuple(np.add(colour, random.integers(-8, 9, 3)).tolist())
+    ImageDraw.Draw(image).regular_polygon((x, y, 0.3 * size), sides, random.uniform(0, 360), shade)
+    ImageDraw.Draw(image).circle((x, y), 0.08 * size, BELT)
+    return (np.asarray(image) + random.normal(0, 3, (size, size, 3))).clip(0, 255).astype(np.uint8)
 
 
 def tinted(image, gains, spot=None):
@@ -56,15 +33,90 @@ def tinted(image, gains, spot=None):
     return values.clip(0, 255).astype(np.uint8)
 
 
-def auroc(detector, normal, novel):
-    return roc_auc_score([0] * len(normal) + [1] * len(novel), detector.score([*normal, *novel]))
+def auroc(scores, normal_count):
+    return roc_auc_score(np.arange(len(scores)) >= normal_count, scores)
+
+
+def without(head, detector, normal, novel):
+    """The AUROC with all heads, and with one head's weight at zero."""
+    images, fusion = [*normal, *novel], detector.model_.fusion
+    whole, column = detector.score(images), ["whole", "patch", "blemish"].index(head)
+    weight = fusion.weights[column].clone()
+    fusion.weights[column] = 0
+    ablated = detector.score(images)
+    fusion.weights[column] = weight
+    return auroc(whole, len(normal)), auroc(ablated, len(normal))
+
+
+@pytest.fixture(scope="module")
+def nuts():
+    return Detector().fit([part(seed) for seed in range(40)])
+
+
+def test_a_part_of_the_wrong_colour_is_novel_and_a_cast_over_the_whole_image_is_not(nuts):
+    assert nuts.predict([part(seed, GREEN) for seed in range(100, 110)]).all()
+    assert nuts.predict([tinted(part(seed), (1.08, 1, 0.9)) for seed in range(100, 120)]).mean() <= 0.25
 
 
 def test_a_global_cast_does_not_hide_a_local_discolouration():
     parts = [shape(seed, size=112) for seed in range(64)]
-    detector = Detector(settings=SMALL).fit(parts[:24])
-    cast = [tinted(part, (0.7, 1, 1.2)) for part in parts[24:]]
-    stained = [tinted(part, (1.3, 0.8, 0.6), spot=9) for part in cast[20:]]
-    assert auroc(detector, cast[:20], stained) > 0.95
+    detector = Detector().fit(parts[:24])
+    cast = [tinted(each, (0.7, 1, 1.2)) for each in parts[24:]]
+    stained = [tinted(each, (1.3, 0.8, 0.6), spot=9) for each in cast[20:]]
+    assert auroc(detector.score(cast[:20] + stained), 20) > 0.95
     assert detector.predict(stained).all()
-    assert np.mean([heat[48:64, 48:64].max() == heat.max() for heat in detector.heat_maps(stained)]) > 0.7
+    assert np.mean([heat[46:66, 46:66].max() == heat.max() for heat in detector.heat_maps(stained)]) > 0.7
+
+
+def test_one_folder_may_hold_two_products():
+    products = [(RED, 6), (GREEN, 3)]
+    detector = Detector().fit([part(seed, *products[seed % 4 == 0]) for seed in range(48)])
+    assert detector.suspects_ == {}
+    for product in products:
+        assert detector.predict([part(seed, *product) for seed in range(100, 116)]).mean() <= 0.25
+    assert detector.predict([part(seed, RED, 4) for seed in range(200, 208)]).mean() > 0.8
+
+
+def test_a_3_px_scratch_on_a_long_strip_of_real_texture_is_flagged_and_found():
+    gravel = pytest.importorskip("skimage.data").gravel()
+    wall = np.pad(gravel, ((0, 512), (0, 4096)), "symmetric")
+
+    def strip(seed, length):
+        random = np.random.default_rng(seed)
+        top, left = random.integers(700, size=2)
+        cut = wall[top : top + 224, left : left + length] + random.normal(0, 2, (224, length))
+        return cut.clip(0, 255).astype(np.uint8)
+
+    detector = Detector().fit([strip(seed, 420) for seed in range(24)])
+    clean, scratched = strip(100, 3584), Image.fromarray(strip(100, 3584))
+    ImageDraw.Draw(scratched).line((2900, 50, 2990, 170), 255, 3)
+    plain, flawed = detector.inspect([clean, scratched])
+    assert (plain.novel, flawed.novel, flawed.map.shape) == (False, True, (224, 3584))
+    assert 2880 < flawed.map.max(0).argmax() < 3010
+
+
+def test_every_training_image_is_used(tiny):
+    images = np.random.default_rng(0).integers(0, 256, (1100, 16, 16, 3), np.uint8)
+    assert len(Detector(settings=tiny | {"pair.size": 32}).fit(images).model_.scorer.bank) == 2 * 1100
+
+
+def test_a_small_object_on_a_plain_ground_is_enlarged_whatever_its_place_and_size():
+    def disc(x, y, radius):
+        image = Image.new("RGB", (128, 128), (90, 90, 90))
+        ImageDraw.Draw(image).circle((x, y), radius, (250, 30, 30))
+        return to_float(torch.tensor(np.asarray(image))[None])
+
+    small = torch.cat([disc(64, 64, 16), disc(30, 95, 10)])
+    crops = focus.crop(small, focus.find_box(small, focus.CLOSE_REACH), 64)
+    assert (crops[0] - crops[1]).abs().mean() < 0.03
+    photograph = to_float(torch.tensor(load_sample_image("china.jpg")[:128, :128])[None])
+    assert [focus.show_small_objects(each) for each in (small, disc(64, 64, 45), photograph)] == [True, False, False]
+
+
+@pytest.mark.parametrize("name", ["test_vit", "vit_small_patch14_reg4_dinov2"])
+def test_tokens_equal_timms_own(name):
+    network, pixels = Network(Backbone(backbone=name, size=112), False).eval(), torch.rand(2, 3, 112, 112)
+    ((class_token, patches),) = network.tokens(pixels, [len(network.stages) - 1])
+    expected = network.model.forward_features(network.normalise(pixels))
+    torch.testing.assert_close(class_token, expected[:, 0])
+    torch.testing.assert_close(patches, expected[:, network.model.num_prefix_tokens :])

@@ -6,25 +6,27 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from coreshift.pipeline import saliency
-from coreshift.pipeline.aood import build_aood
-from coreshift.pipeline.crafting import Box, Craft, Material, hard_transform, most_salient, relative_change
-from coreshift.pipeline.workers import open_workers
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from pictures import build, fill, picture, save, shape
+from pairs import build
+from pictures import fill, picture, save, shape
 from PIL import Image
+from sections import training
 from torchvision.transforms.v2 import functional as reference
 
-from coreshift import views
-from coreshift.backbones import Network, to_float
 from coreshift.config.images import Backbone, Views
 from coreshift.config.params import defaults
 from coreshift.config.pipeline import Corruption, Distortion
-from coreshift.devices import Hardware
-from coreshift.layout import Layout
-from coreshift.store import Store
+from coreshift.nn import views
+from coreshift.nn.backbones import Network, to_float
+from coreshift.nn.devices import Hardware
+from coreshift.pipeline.aood import saliency
+from coreshift.pipeline.aood.crafting import Box, Craft, Material, hard_transform, most_salient, relative_change
+from coreshift.pipeline.aood.twins import build_aood
+from coreshift.pipeline.workers.jobs import open_workers
+from coreshift.storage.layout import Layout
+from coreshift.storage.store import Store
 
 IMAGE = np.asarray(picture(0, (64, 64)))
 NOTHING = dict.fromkeys(Views.model_fields, 0) | {"min_crop": 1}
@@ -57,8 +59,8 @@ def test_a_third_of_a_turn_of_hue_makes_red_green():
 
 def test_each_image_gets_its_own_view(params):
     pixels, draws = to_float(torch.tensor(IMAGE).expand(6, -1, -1, -1)), torch.rand(6, views.DRAWS)
-    together = views.light_views(pixels, draws, params.train.cvt.views)
-    alone = [views.light_views(pixels[:1], row[None], params.train.cvt.views) for row in draws]
+    together = views.light_views(pixels, draws, training(params, "cvt").views)
+    alone = [views.light_views(pixels[:1], row[None], training(params, "cvt").views) for row in draws]
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=0)
     assert torch.pdist(together.flatten(1)).min() > 1
 
@@ -141,7 +143,7 @@ def test_twins_can_come_from_a_folder(tiny, workers, method, low, high):
 
 
 def test_saliency_and_twins_do_not_depend_on_workers_or_on_what_was_cached(tiny, params, workers, monkeypatch):
-    monkeypatch.setattr("coreshift.pipeline.workers.FEW", 1)
+    monkeypatch.setattr("coreshift.pipeline.workers.jobs.FEW", 1)
     layout = Layout("mine")
 
     def stores(pool):

@@ -2,24 +2,46 @@
 
 import shutil
 import socket
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from coreshift.trainer.detectors import DETECTORS
-from pictures import fill_shapes, shape
+from pictures import fill_shapes, picture, save, shape
 from PIL import Image
 from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
 
 from coreshift import CoreshiftError, Detector
+from coreshift.images.inputs import named_images
+from coreshift.nn.devices import Hardware
+from coreshift.trainer.detectors.base.registry import BUILT_IN
+from coreshift.trainer.inference.prediction import predict
 
 PROBES = [shape(seed, novel=seed % 2) for seed in range(100, 111)]
 
 
-@pytest.fixture(scope="module", params=DETECTORS)
+@pytest.fixture(scope="module", params=BUILT_IN)
 def fitted(request, tiny):
     return Detector(request.param, 0.1, tiny).fit([shape(seed) for seed in range(40)])
+
+
+def test_novel_images_score_higher_with_scikit_learns_signs_reversed(fitted):
+    images = [*(shape(seed) for seed in range(300, 330)), *(picture(seed, (64, 64)) for seed in range(15))]
+    scores, flags = fitted.score(images), fitted.predict(images)
+    assert roc_auc_score([0] * 30 + [1] * 15, scores) > 0.9
+    assert flags[:30].mean() < 0.35 < flags[30:].mean()
+    np.testing.assert_array_equal(fitted.score_samples(images), -scores)
+    np.testing.assert_array_equal(fitted.decision_function(images) < 0, flags)
+
+
+def test_bf16_scores_like_fp32(fitted):
+    model = fitted.model_
+    lower = replace(model, embedder=replace(model.embedder, hardware=Hardware("cpu", bf16=True)))
+    scores = [result.score for _, result in predict(lower, named_images(PROBES), [])]
+    assert scores != fitted.score(PROBES).tolist()
+    assert np.corrcoef(scores, fitted.score(PROBES))[0, 1] > 0.95
 
 
 def test_a_copied_model_loads_offline_and_scores_the_same(fitted, here, tiny_weights, monkeypatch):
@@ -38,7 +60,9 @@ def test_scores_ignore_the_batch_the_order_and_the_form_of_the_input(fitted, her
     paths = fill_shapes("a", 11, start=50)
     expected = fitted.score("a")
     arrays = np.stack([Image.open(path) for path in paths])
-    for found in (fitted.score(paths[::-1])[::-1], fitted.score(arrays), [fitted.score(one)[0] for one in arrays]):
+    tensors = torch.from_numpy(arrays).permute(0, 3, 1, 2) / 255
+    one_by_one = [fitted.score(one)[0] for one in tensors]
+    for found in (fitted.score(paths[::-1])[::-1], fitted.score(arrays), fitted.score(tensors), one_by_one):
         np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
@@ -49,8 +73,8 @@ def test_a_model_fitted_on_cuda_scores_the_same_on_the_cpu(fitted, here):
 
 
 def test_heat_maps_cover_the_image(fitted):
-    (heat,) = fitted.heat_maps(PROBES[1])
-    assert heat.ndim == 2
+    (heat,) = fitted.heat_maps(PROBES[1].resize((200, 50)))
+    assert heat.shape == (50, 200)
     assert 0 <= heat.min() < heat.max() <= 1
 
 
@@ -60,7 +84,7 @@ def test_adapting_recalibrates_a_copy(fitted, here):
     fitted.adapt(site[:20]).save("adapted")
     assert Detector.load("adapted").predict(site[20:]).mean() < 0.35
     np.testing.assert_array_equal(fitted.score(site[20:]), before)
-    with pytest.raises(CoreshiftError, match=r"needs 9 distinct .* There are 5"):
+    with pytest.raises(CoreshiftError, match=r"needs 10 distinct .* There are 5"):
         fitted.adapt(site[:5] * 3)
 
 
@@ -68,7 +92,15 @@ def test_the_exported_graph_agrees_on_images_of_any_shape(fitted, here):
     fitted.export("model.onnx")
     session = onnxruntime.InferenceSession("model.onnx")
     images = [np.asarray(image.resize((20 + 30 * index, 90))) for index, image in enumerate(PROBES)]
-    scores, p_values, flags = np.array([session.run(None, {"image": image}) for image in images])[..., 0].T
+    outputs = [session.run(None, {"image": image}) for image in images]
+    scores, p_values, flags = np.array([output[:3] for output in outputs])[..., 0].T
+    assert float(session.get_modelmeta().custom_metadata_map["threshold"]) == fitted.threshold_
+    if fitted.detector not in ("cts", "cvt"):  # their maps are gradients
+        for output, result in zip(outputs, fitted.inspect(images), strict=True):
+            np.testing.assert_allclose(output[3], result.map, atol=0.02)
+    large = save("large.jpg", PROBES[0].resize((1900, 1400)))
+    (found,) = session.run(["score"], {"image": np.asarray(Image.open(large))})
+    np.testing.assert_allclose(fitted.score([large, Image.open(large)]), found.repeat(2), rtol=2e-3)
     np.testing.assert_allclose(scores, fitted.score(images), rtol=2e-3)
     np.testing.assert_allclose(p_values, fitted.p_values(images))
     np.testing.assert_array_equal(flags, fitted.predict(images))

@@ -9,15 +9,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from coreshift.pipeline.catalogue import Decode
 from project import DATA_STAGES, TRAINER_STAGES, environment, repro
 
-from coreshift.atomic import replacing
-from coreshift.cli import main
+from coreshift.app.cli import main
+from coreshift.app.projects import edit_params
 from coreshift.config.schema import read_yaml
-from coreshift.layout import Layout
-from coreshift.projects import edit_params
-from coreshift.store import Store
+from coreshift.pipeline.pairs.catalogue import Decode
+from coreshift.storage.atomic import replacing
+from coreshift.storage.cache import Cache
+from coreshift.storage.layout import Layout
+from coreshift.storage.store import Store
 
 # Kills DVC and the stage in the midst of the stage's writing: just before its n-th rename or link.
 ASSASSIN = """
@@ -48,12 +49,14 @@ def test_a_kill_in_every_stage_changes_no_result(project, built, tmp_path):
         shutil.rmtree(folder)
     Path("dvc.lock").unlink()
     (tmp_path / "sitecustomize.py").write_text(ASSASSIN)
+    entries = 0
     for stage, count in KILLS.items():
         changes = {"PYTHONPATH": str(tmp_path), "KILL": f"{stage} {count}"}
         done = subprocess.run(["dvc", "repro"], env=environment(**changes), start_new_session=True)
         assert done.returncode == -signal.SIGKILL, stage
         if stage in ("train", "embed"):
-            assert list(Path(".cache", "checkpoints" if stage == "train" else "features").glob("[!.]*"))
+            assert len(Cache(Path(".cache"), 0)) > entries
+        entries = len(Cache(Path(".cache"), 0)) - (stage == "train")  # its checkpoint goes when it ends
     assert repro() == ["report"]
     assert outputs(".") == outputs(built)
     assert leftovers() == []
@@ -92,7 +95,7 @@ def test_a_cut_file_in_the_cache_is_computed_again(project, monkeypatch):
     shutil.rmtree(".cache", ignore_errors=True)
     assert main(["stage", "pair", "mine"]) == 0
     before, decoded, decode = Store(Layout("mine").store("test")).digest, [], Decode.one
-    next(Path(".cache/images").rglob("*.val")).write_bytes(b"cut")
+    next(Path(".cache/entries").glob("*/*")).write_bytes(b"cut")
     monkeypatch.setattr(Decode, "one", lambda self, item: decoded.append(item) or decode(self, item))
     assert main(["stage", "pair", "mine"]) == 0
     assert (Store(Layout("mine").store("test")).digest, len(decoded)) == (before, 1)
@@ -103,7 +106,9 @@ def test_an_unreachable_hub_is_one_message_and_no_random_weights(project, tmp_pa
     with socket.socket() as silent:  # bound, but it refuses connections
         silent.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path / "hub")}
-        impatient = "import time; time.sleep = lambda _: None; from coreshift.cli import main; exit(main(['train']))"
+        impatient = (
+            "import time; time.sleep = lambda _: None; from coreshift.app.cli import main; exit(main(['train']))"
+        )
         command = [sys.executable, "-P", "-c", impatient]  # the hub's client waits between its tries
         done = subprocess.run(command, capture_output=True, text=True, env=environment(**hub))
     assert done.returncode == 1

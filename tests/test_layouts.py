@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 import pytest
 import scipy.io
-from pictures import DATASETS, build, counts, fill, picture, recipe, save, write_dicom
+from pairs import DATASETS, build, counts, recipe
+from pictures import fill, picture, save, write_dicom
 from PIL import Image
 
 from coreshift.config.datasets import FAR_OOD, load_pair

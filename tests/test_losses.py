@@ -5,18 +5,19 @@ from collections import deque
 import numpy as np
 import pytest
 import torch
-from coreshift.trainer.detectors.cts import CtsEncoder, CtsScorer
-from coreshift.trainer.detectors.cts_losses import student_loss
-from coreshift.trainer.detectors.cvt import CvtEncoder, CvtScorer, Queues, info_nce
-from coreshift.trainer.detectors.frozen import KnnScorer
 from hypothesis import given
 from hypothesis import strategies as st
+from sections import training
 from sklearn.cluster import KMeans
 from sklearn.covariance import LedoitWolf
 from sklearn.neighbors import NearestNeighbors
 from torch.nn.functional import cosine_similarity, normalize
 
-from coreshift.config.trainer import CtsScoring, CvtScoring, KnnScoring
+from coreshift.trainer.detectors.cts.losses import student_loss
+from coreshift.trainer.detectors.cts.networks import CtsEncoder, CtsScorer
+from coreshift.trainer.detectors.cts.settings import CtsScoring
+from coreshift.trainer.detectors.cvt import CvtEncoder, CvtScorer, CvtScoring, Queues, info_nce
+from coreshift.trainer.detectors.knn import KnnScorer, KnnScoring
 
 NORMAL, TWIN = 0, 1
 
@@ -72,7 +73,7 @@ def test_cts_losses_and_gradients(name, count, gamma):
 
 
 def test_equation_1_moves_only_the_student_and_cross_entropy_only_the_teachers_head(params):
-    encoder = CtsEncoder(params.train.cts, True)
+    encoder = CtsEncoder(training(params, "cts"), True)
     objective = encoder.objective(4).train()
     before = {name: value.clone() for name, value in encoder.teacher.state_dict().items()}
     images, twins = torch.randint(256, (2, 4, 32, 32, 3), dtype=torch.uint8)
@@ -86,7 +87,7 @@ def test_equation_1_moves_only_the_student_and_cross_entropy_only_the_teachers_h
 
 
 def test_cts_features_are_layers_1_to_3_pooled_and_the_score_is_one_minus_cosine(params):
-    settings = params.train.cts.model_copy(update={"student": "fresh", "head": "raw", "head_scale": 1})
+    settings = training(params, "cts").model_copy(update={"student": "fresh", "head": "raw", "head_scale": 1})
     encoder, pixels = CtsEncoder(settings, True).eval(), torch.rand(3, 3, 32, 32)
     outputs = []
     for branch in (encoder.teacher, encoder.student):
@@ -129,7 +130,7 @@ def test_the_queues_hold_the_newest_keys_as_they_wrap(length, sizes):
 
 @pytest.mark.parametrize(("progress", "momentum"), [(0, 0.99), (0.5, 0.995), (1, 1)])
 def test_the_target_network_follows_with_rising_momentum(params, progress, momentum):
-    objective = CvtEncoder(params.train.cvt, True).objective(8)
+    objective = CvtEncoder(training(params, "cvt"), True).objective(8)
     online, target = objective.online.projector[0].weight, objective.target[1][0].weight
     with torch.no_grad():
         online.fill_(1)
@@ -153,20 +154,22 @@ def test_the_clustered_mahalanobis_score(clusters, choice):
     expected = [
         min((x - g.location_) @ np.linalg.inv(g.covariance_) @ (x - g.location_) for g in gaussians) for x in test
     ]
-    scorer = CvtScorer(CvtScoring(features=choice, clusters=clusters)).fit({k: v[:45] for k, v in features.items()})
-    np.testing.assert_allclose(scorer({k: v[45:] for k, v in features.items()}), expected, rtol=1e-5)
+    scorer = CvtScorer.fitted(CvtScoring(features=choice, clusters=clusters), {k: v[:45] for k, v in features.items()})
+    np.testing.assert_allclose(scorer.score({k: v[45:] for k, v in features.items()}), expected, rtol=1e-5)
 
 
 def test_the_knn_score():
     train, test = randn(30, 5), randn(8, 5, seed=1)
     expected = NearestNeighbors(n_neighbors=3, metric="cosine").fit(train).kneighbors(test)[0].mean(1)
-    np.testing.assert_allclose(KnnScorer(KnnScoring(neighbours=3)).fit({"encoder": train})({"encoder": test}), expected)
+    np.testing.assert_allclose(
+        KnnScorer.fitted(KnnScoring(neighbours=3), {"encoder": train}).score({"encoder": test}), expected
+    )
 
 
 @pytest.mark.parametrize("backbone", ["test_vit", "swin_tiny_patch4_window7_224", "resnet10t"])
 @pytest.mark.parametrize(("name", "kind"), [("cts", CtsEncoder), ("cvt", CvtEncoder)])
 def test_gradients_reach_the_first_layer_of_every_kind_of_backbone(params, backbone, name, kind):
-    encoder = kind(getattr(params.train, name).model_copy(update={"backbone": backbone, "size": 64}), False)
+    encoder = kind(training(params, name).model_copy(update={"backbone": backbone, "size": 64}), False)
     images, twins = torch.randint(256, (2, 2, 64, 64, 3), dtype=torch.uint8)
     sum(encoder.objective(2).train()(images, twins, torch.Generator()).values()).backward()
     first = next(getattr(encoder, "student", encoder).network.parameters())

@@ -1,22 +1,28 @@
 """Splits, copies and shifts."""
 
 import shutil
+import sys
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pytest
-from coreshift.pipeline import sam
-from coreshift.pipeline.catalogue import Decode
-from coreshift.pipeline.segment import build_masks
-from coreshift.pipeline.workers import open_workers
-from pictures import build, counts, fill, picture, recipe, save, summary
+from pairs import build, counts, recipe, summary
+from pictures import fill, picture, save
 from PIL import Image, ImageFilter, ImageOps
+from sklearn.datasets import load_sample_image
 
-from coreshift import copies
+from coreshift.config.images import Preprocessing
 from coreshift.config.params import defaults
 from coreshift.errors import CoreshiftError
-from coreshift.layout import Layout
-from coreshift.store import Store
+from coreshift.images import copies
+from coreshift.images.decode import decode
+from coreshift.pipeline.pairs.catalogue import Decode
+from coreshift.pipeline.shifts import sam
+from coreshift.pipeline.shifts.segment import build_masks
+from coreshift.pipeline.workers.jobs import open_workers
+from coreshift.storage.layout import Layout
+from coreshift.storage.store import Store
 
 SITE = {"root": "a", "normal": "good", "novel": "bad"}
 SECOND = {**SITE, "root": "b"}
@@ -33,8 +39,15 @@ def sides(sets):
 
 
 def groups(images):
-    prints = [copies.fingerprint(np.asarray(image.convert("RGB").resize((128, 128)))) for image in images]
-    return copies.components(len(prints), copies.links_between_copies(prints))
+    return copies.group_copies([copies.fingerprint(decode(image, Preprocessing(size=64))) for image in images])
+
+
+def exposures(scene, count, noise=2):
+    random = np.random.default_rng(0)
+    return [
+        (np.asarray(scene) + random.normal(0, noise, np.shape(scene))).clip(0, 255).astype(np.uint8)
+        for _ in range(count)
+    ]
 
 
 def part(seed):
@@ -62,8 +75,62 @@ def test_parts_that_only_look_alike_stay_apart(count):
     assert groups([*parts, ImageOps.mirror(parts[2])]) == [*range(count), 2]
 
 
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_exposures_from_a_fixed_camera_are_distinct_and_an_edited_one_joins_only_its_own(here, suffix):
+    scene = load_sample_image("china.jpg")[100:300, 100:400]
+    files = [save(f"{n}.{suffix}", Image.fromarray(each), quality=90) for n, each in enumerate(exposures(scene, 30))]
+    edits = [Image.open(files[3]).resize((200, 150)), save("b.jpg", Image.open(files[7]), quality=80)]
+    assert groups(files + edits) == [*range(30), 3, 7]
+
+
+def test_whether_two_images_are_copies_does_not_depend_on_the_others():
+    images = [*map(part, range(6)), ImageOps.mirror(part(0)), picture(0, (128, 128)), picture(0, (100, 90))]
+    alone, among_many = groups(images), groups([*images, *map(picture, range(1, 200)), *map(part, range(6, 70))])
+    assert alone == among_many[:9] == [0, 1, 2, 3, 4, 5, 0, 6, 6]
+    for first, second in combinations(range(9), 2):
+        assert (groups([images[first], images[second]]) == [0, 0]) == (alone[first] == alone[second])
+
+
+def test_a_defective_copy_of_a_training_image_is_named(sites, params, workers):
+    for path in Path("a/good").iterdir():
+        flawed = Image.open(path)
+        flawed.paste("red", (20, 20, 22, 22))
+        save(f"a/bad/flawed-{path.name}", flawed)
+    sets = build(params, workers, {"main": SITE})
+    trained = [path for name in ("train", "calibration") for path in sets[name].columns["path"]]
+    causes = [f"a/bad/flawed-{Path(path).name} (novel): it is a copy of the training image {path}" for path in trained]
+    assert sorted(summary()["left_out"]) == sorted(causes)
+
+
+def test_a_pair_with_nothing_left_to_test_is_refused(here, params, workers):
+    for index in range(5):
+        save(f"a/{index}.png", picture(0))
+    with pytest.raises(CoreshiftError, match="nothing is left to test on"):
+        build(params, workers, {"main": "a"})
+
+
+def test_a_failed_decode_is_tried_again_and_a_missing_decoder_is_never_skipped(sites, params, workers, monkeypatch):
+    pillow_heif = pytest.importorskip("pillow_heif")
+    pillow_heif.from_pillow(picture(0)).save("a/bad/phone.heic")
+    with monkeypatch.context() as patch, pytest.raises(CoreshiftError, match="a decoder is missing"):
+        patch.setitem(sys.modules, "pillow_heif", None)
+        build(params, workers, {"main": SITE, "skip_unusable": True})
+    assert "a/bad/phone.heic" in sides(build(params, workers, {"main": SITE}))
+
+
+def test_a_store_keeps_its_value_range_and_each_tile_of_a_long_image(here, params, workers):
+    for index in range(6):
+        gray = np.asarray(picture(index, (200, 64)).convert("L"))
+        save(f"a/{index}.png", Image.fromarray(gray.astype(np.uint16) * 16))
+    train = build(params, workers, {"main": "a", "train_share": 1, "calibrate": False})["train"]
+    assert Store(Layout("mine").store("train")).attributes["preprocessing"]["ranges"] == {"uint16": [0, 4095]}
+    assert [len(rows) for rows in train.image_rows()] == [4] * 6
+    last = np.asarray(Image.open(train.columns["path"][3]))[:, -64:] / 4095 * 255
+    np.testing.assert_allclose(train.take([3])[0, ..., 0], last, atol=0.51)
+
+
 def test_copies_are_found_across_the_leaves_of_a_large_set(monkeypatch):
-    monkeypatch.setattr(copies, "LEAF", 32)
+    monkeypatch.setattr(copies, "LEAF_SIZE", 32)
     originals = [picture(seed) for seed in range(200)]
     assert groups(originals + [ImageOps.mirror(image).resize((70, 60)) for image in originals]) == [*range(200)] * 2
 
@@ -139,9 +206,9 @@ def test_only_new_images_are_decoded_and_any_worker_count_gives_the_same_bytes(
     entry = {"main": SITE, "shift": "gaussian_noise"}
     build(params, workers, entry)
     fill("a/good", 2, start=100)
-    decoded, decode = [], Decode.one
+    decoded, one = [], Decode.one
     with monkeypatch.context() as patch:
-        patch.setattr(Decode, "one", lambda self, item: decoded.append(item) or decode(self, item))
+        patch.setattr(Decode, "one", lambda self, item: decoded.append(item) or one(self, item))
         build(params, workers, entry)
     assert len(decoded) == 2
     incremental = [Store(Layout("mine").store(name)).digest for name in ("train", "test")]

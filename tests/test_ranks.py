@@ -10,11 +10,12 @@ import rank_gradients
 import torch
 from project import environment, run
 
-from coreshift.projects import edit_params
+from coreshift.app.projects import edit_params
 
 
-def test_two_ranks_have_the_losses_gradients_and_queues_of_one_process(tmp_path):
-    launch = "import sys; from coreshift.trainer.ranks import launch; launch(2, *sys.argv[1:])"
+def test_two_ranks_have_the_losses_gradients_and_queues_of_one_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    launch = "import sys; from coreshift.trainer.training.ranks import launch; launch(2, *sys.argv[1:])"
     run(sys.executable, "-P", "-c", launch, rank_gradients.__file__, str(tmp_path))
     expected = {name: rank_gradients.step(name) for name in ("cts", "cvt")}
     for name in expected:

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from coreshift.pipeline.readers import read
-from coreshift.pipeline.readers.scenes import LabelPatches
-from coreshift.pipeline.workers import open_workers
-from pictures import build, counts, recipe
+from pairs import build, counts, recipe
 from PIL import Image
 
+from coreshift import Detector
 from coreshift.config.params import defaults
+from coreshift.pipeline.readers import read
+from coreshift.pipeline.readers.scenes import LabelPatches
+from coreshift.pipeline.workers.jobs import open_workers
 
 
 @pytest.fixture
@@ -39,6 +40,22 @@ def test_no_test_normal_of_brain_has_a_near_copy_in_training(real):
     for images in (test, test[:, :, ::-1]):
         correlation = np.corrcoef(train.reshape(len(train), -1), images.reshape(len(test), -1))
         assert correlation[: len(train), len(train) :].max() < 0.99
+
+
+@pytest.mark.parametrize(("kind", "floor"), [("anything", 0.58), ("defects", 0.94)])
+def test_core_keeps_its_accuracy_on_circuit_boards(real_data, here, kind, floor):
+    boards = real_data / "sets" / "pcb"
+    detector = Detector(looking_for=kind).fit(boards / "train")
+    assert detector.evaluate(boards / "standard/normal", boards / "standard/novel")["auroc"] > floor
+
+
+def test_one_broken_bottle_among_twenty_is_set_aside(real_data):
+    good = sorted(real_data.glob("mvtec/bottle/train/good/*"))
+    broken = sorted(path for path in real_data.glob("mvtec/bottle/test/*/*") if path.parent.name != "good")
+    with pytest.warns(UserWarning, match="set aside"):
+        adapted = Detector().fit(good[:40]).adapt([*good[100:119], broken[0]])
+    assert str(broken[0]) in adapted.suspects_
+    assert adapted.predict(broken).sum() >= 60
 
 
 def test_bottles_are_not_taken_for_copies(real):

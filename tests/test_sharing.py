@@ -10,10 +10,11 @@ import pytest
 from moto.server import ThreadedMotoServer
 from project import TRAINER_STAGES, commit, repro, run
 
-from coreshift.cli import EXTRAS, main
-from coreshift.layout import Layout
-from coreshift.projects import edit_params
-from coreshift.store import Store
+from coreshift.app.cli import main
+from coreshift.app.process import EXTRAS
+from coreshift.app.projects import edit_params
+from coreshift.storage.layout import Layout
+from coreshift.storage.store import Store
 
 
 @pytest.fixture
@@ -81,7 +82,9 @@ def test_a_machine_without_raw_images_trains_and_keeps_its_stores(folder_remote,
 
     edit_params({"train.cts.learning_rate": 0.02})
     base_install = f"import sys; sys.modules.update(dict.fromkeys({[*EXTRAS, 'coreshift.pipeline']}))"
-    output = run(sys.executable, "-P", "-c", f"{base_install}; from coreshift.cli import main; exit(main(['train']))")
+    output = run(
+        sys.executable, "-P", "-c", f"{base_install}; from coreshift.app.cli import main; exit(main(['train']))"
+    )
     assert "shifted" in output
     assert learning_rate() == 0.02
     assert stores() == pulled

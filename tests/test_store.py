@@ -1,13 +1,17 @@
 import json
+import os
 import tracemalloc
 
 import numpy as np
 import pytest
 import zarr
+from torch.utils.data import DataLoader
 
-from coreshift import store
+from coreshift import StoreDataset
 from coreshift.errors import CoreshiftError
-from coreshift.store import Store, write_store
+from coreshift.storage import store
+from coreshift.storage.cache import Cache
+from coreshift.storage.store import Store, write_store
 
 ROWS = np.random.default_rng(0).integers(0, 256, (1001, 4, 4), np.uint8)
 
@@ -15,7 +19,7 @@ ROWS = np.random.default_rng(0).integers(0, 256, (1001, 4, 4), np.uint8)
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "CHUNK_BYTES", 48)
-    monkeypatch.setattr(store, "SHARD_BYTES", 96)
+    monkeypatch.setattr(store, "SHARD_BYTES", 512)
     with write_store(tmp_path / "a.zarr", {}) as writer:
         writer.add("set", ROWS.shape, ROWS, {"path": list(range(len(ROWS)))})
     return tmp_path / "a.zarr"
@@ -29,14 +33,34 @@ def test_a_store_is_plain_zarr_in_few_files(path):
     np.testing.assert_array_equal(rows.take(wanted := [1000, 3, 3, 4, 5, 6, 7, 2, 1]), ROWS[wanted])
 
 
-def test_writing_holds_far_less_than_a_shard_in_memory(tmp_path):
+def test_writing_holds_a_few_shards_in_memory_however_large_the_set(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "SHARD_BYTES", 2**21)
     row = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
     with write_store(tmp_path / "a.zarr", {}) as writer:
         tracemalloc.start()
-        rows = writer.add("set", (400, *row.shape), [row] * 400, {})
+        writer.add("set", (1000, *row.shape), [row] * 1000, {})
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak < rows.array.shards[0] * row.nbytes / 10
+    assert peak < 1000 * row.nbytes / 10
+
+
+def test_a_set_is_a_pytorch_dataset(path):
+    batches = list(DataLoader(StoreDataset(path, "set"), batch_size=300))
+    np.testing.assert_array_equal(np.concatenate([batch["image"] for batch in batches]), ROWS)
+    assert batches[1]["path"][0] == 300
+
+
+def test_the_cache_distrusts_damage_and_drops_the_least_recently_used_as_it_fills(tmp_path):
+    cache = Cache(tmp_path, 1e-6)
+    for number in range(4):
+        cache.put(f"key{number}", bytes([number]) * 200)
+        os.utime(next(tmp_path.rglob(f"key{number}")), (number, number))
+    assert cache.get("key0") == bytes(200)
+    cache.put("key4", bytes(200))
+    assert [f"key{number}" in cache for number in range(5)] == [True, False, True, True, True]
+    for damaged in (b"", bytes(100), b"x" + bytes(203)):
+        next(tmp_path.rglob("key0")).write_bytes(damaged)
+        assert cache.get("key0") is None
 
 
 @pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[:-1])])

@@ -1,11 +1,12 @@
 from pathlib import Path
 
+import openpyxl
 import pytest
-from coreshift.pipeline.readers import read
 from pictures import save
 
 from coreshift.config.datasets import parse_pair
 from coreshift.errors import CoreshiftError
+from coreshift.pipeline.readers import read
 
 CLEAN = "id,label\n007,good\n07,bad\né 1,good\n"
 
@@ -80,3 +81,46 @@ def test_an_id_that_fits_two_files_is_refused(here):
     save("set/007.bmp")
     with pytest.raises(CoreshiftError, match=r"could be set/007\.bmp or set/007\.png"):
         labels(CLEAN)
+
+
+@pytest.mark.parametrize("notes", [('"as above', "seen", "seen"), ('"', '"', "seen"), ('5" wide', '"left', 'edge"')])
+def test_a_stray_quote_in_an_unused_column_never_drops_rows(here, notes):
+    text = "id,label,note\n007,good,{}\n07,bad,{}\né 1,good,{}\n".format(*notes)
+    line = 2 + [note[0] for note in notes].index('"')
+    with pytest.raises(CoreshiftError, match=f"line {line}: a quoted cell starts here"):
+        labels(text)
+
+
+@pytest.mark.parametrize("missing", ["#N/A", "NA", "?", "", "n/a", "NaN", "#VALUE!", "-"])
+def test_a_missing_label_is_named_and_never_novel(here, missing):
+    found, (problem,) = labels(f"id,label\n007,good\n07,bad\né 1,{missing}\n")
+    assert (found, "line 4: it has no label" in problem) == ({"007": False, "07": True}, True)
+
+
+def test_a_word_for_no_value_is_a_label_where_it_is_listed(here):
+    assert labels("id,label\n007,none\n07,NA\né 1,?\n", normal="none", novel="NA", ignore="?") == (
+        {"007": False, "07": True},
+        [],
+    )
+
+
+@pytest.mark.parametrize("key", ["where", "train"])
+def test_a_blank_cell_that_would_decide_a_row_is_named(here, key):
+    text = "id,label,site,scanner\n007,good,a,x\n07,bad,,x\né 1,good,,y\n"
+    _, unusable = labels(text, **{key: {"site": "a", "scanner": "x"}})
+    assert unusable == ["set/t.csv, line 3: `site` has no value"]
+
+
+def test_an_excel_workbook_reads_like_its_csv(here):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on this study"])
+    for name, rows in [("March", [[7, "good"], ["07", "bad"]]), ("April", [["é 1", "good"], ["07", "#N/A"]])]:
+        sheet = book.create_sheet(name)
+        for row in [["Labels"], [], ["ID", "Label"], *rows]:
+            sheet.append(row)
+    book["March"]["A4"].number_format = "000"
+    Path("set").mkdir()
+    book.save("set/t.xlsx")
+    found, (problem,) = labels("", table="t.xlsx")
+    assert found == {"007": False, "07": True, "é 1": False}
+    assert problem.startswith("set/t.xlsx, sheet April, row 5: it has no label")

@@ -1,20 +1,31 @@
 """The training loop, on real stores of synthetic shapes."""
 
+from pathlib import Path
+
 import pytest
 import torch
-from coreshift.pipeline.folder import build_twins
-from coreshift.trainer import embedding, loop, scoring, training
-from coreshift.trainer.detectors.base import Objective
-from coreshift.trainer.detectors.cvt import CvtObjective
-from coreshift.trainer.metrics import summarise
-from coreshift.trainer.results import read_run
-from coreshift.trainer.runs import Run
-from pictures import build, fill_shapes
+from pairs import build
+from pictures import fill_shapes
 from safetensors.torch import load_file
+from sections import scoring as scoring_settings
+from sections import training as training_settings
 
 from coreshift.config.params import defaults
 from coreshift.errors import CoreshiftError
-from coreshift.layout import Layout
+from coreshift.pipeline.aood.saliency import build_saliency
+from coreshift.pipeline.aood.twins import build_aood
+from coreshift.storage.cache import Cache
+from coreshift.storage.layout import Layout
+from coreshift.trainer.detectors import Objective
+from coreshift.trainer.detectors.cvt import CvtObjective
+from coreshift.trainer.embedding import stored
+from coreshift.trainer.embedding.encode import Embedder
+from coreshift.trainer.evaluation import scoring
+from coreshift.trainer.evaluation.metrics import summarise
+from coreshift.trainer.report.results import read_run
+from coreshift.trainer.runs import Run
+from coreshift.trainer.training import loop
+from coreshift.trainer.training import train as training
 
 
 @pytest.fixture
@@ -25,14 +36,13 @@ def run(tiny, params, workers):
     fill_shapes("a/bad", 60, novel=True)
     fill_shapes("a/more", 60, start=200)
     main = {"root": "a", "train": "train", "normal": "good", "novel": "bad"}
-    build(
-        params, workers, {"main": main, "shifted": {**main, "novel": "more"}, "calibrate": False, "group_copies": False}
-    )
-    build_twins(params, Layout("mine"))
+    build(params, workers, {"main": main, "shifted": {**main, "novel": "more"}, "calibrate": False})
+    build_saliency(params.saliency, Layout("mine"), workers)
+    build_aood(params.aood, Layout("mine"), workers)
 
     def make(detector, seed=0, memory_gb=1, **changes):
         changed = defaults(tiny | {f"train.{detector}": changes, "compute.memory_gb": memory_gb})
-        return Run(Layout("mine"), detector, seed, getattr(changed.train, detector), "fp32", changed.compute)
+        return Run(Layout("mine"), detector, seed, training_settings(changed, detector), "fp32", changed.compute)
 
     return make
 
@@ -44,8 +54,8 @@ def weights(run):
 
 def aurocs(run, params):
     training.train(run)
-    embedding.embed(run)
-    scoring.score(run, params.score.cts, 0.05, 0)
+    stored.embed(run)
+    scoring.score(run, scoring_settings(params, "cts"), 0.05, 0)
     return {name: summarise([scored], 20)["auroc"] for name, scored in read_run(run.results).sets.items()}
 
 
@@ -113,7 +123,26 @@ def test_frozen_features_are_computed_once_for_all_detectors_and_seeds(run, monk
     first, second = run("knn"), run("mahalanobis", seed=1)
     training.train(first)
     training.train(second)
-    embedding.embed(first)
-    monkeypatch.delattr(embedding, "encode")
-    embedding.embed(second)
-    torch.testing.assert_close(*(embedding.load_features(each, "standard") for each in (first, second)))
+    stored.embed(first)
+    monkeypatch.setattr(Embedder, "encode", None)
+    stored.embed(second)
+    part = "standard/plain/000000000.safetensors"
+    assert (first.features / part).read_bytes() == (second.features / part).read_bytes()
+
+
+def test_cut_features_are_refused_and_a_cut_checkpoint_is_not_resumed(run, params, monkeypatch):
+    whole = weights(run("cts"))
+    stored.embed(run("cts"))
+    part = next(run("cts").features.rglob("*.safetensors"))
+    part.write_bytes(part.read_bytes()[:-8])
+    with pytest.raises(CoreshiftError, match="is damaged"):
+        scoring.score(run("cts"), scoring_settings(params, "cts"), 0.05, 0)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Cache, "remove", lambda *_: None)
+        training.train(run("cts"))
+    for entry in Path(".cache").glob("*/*/*"):
+        entry.write_bytes(entry.read_bytes()[:-100])
+    torch.testing.assert_close(weights(run("cts")), whole, rtol=0, atol=0)
+    stored.embed(run("cts"))
+    scoring.score(run("cts"), scoring_settings(params, "cts"), 0.05, 0)

@@ -1,1 +1,1 @@
-"""Typed settings, validated once where they are read. Their values live in params.yaml alone."""
+"""Typed settings with their defaults, validated once where they are read. A detector's settings lie with it."""

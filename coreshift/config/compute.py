@@ -9,10 +9,10 @@ from coreshift.config.schema import Settings
 
 
 class Compute(Settings):
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
-    workers: PositiveInt | None
-    ranks: PositiveInt
-    scheduler: str | None
-    cache: Path
-    cache_gb: NonNegativeFloat
-    memory_gb: PositiveFloat
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    workers: PositiveInt | None = None
+    ranks: PositiveInt = 1
+    scheduler: str | None = None
+    cache: Path = Path(".cache")
+    cache_gb: NonNegativeFloat = 20
+    memory_gb: PositiveFloat = 4

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PositiveInt, Tag, model_validator
 
-from coreshift.config.images import BitDepth
+from coreshift.config.images import BitDepth, LookingFor
 from coreshift.config.pipeline import Corruption
 from coreshift.config.schema import Settings, Side, Texts, choices, read_yaml, validate
 from coreshift.errors import CoreshiftError
@@ -113,6 +113,7 @@ class Pair(Settings):
     shift: Literal["diagvib", "background", "paste", Corruption] | None = None
     severity: Annotated[int, Field(ge=1, le=5)] = 3
     backgrounds: Root | None = None
+    looking_for: LookingFor = "anything"
     size: Side | None = None
     crop: PositiveInt | None = None
     bit_depth: BitDepth | None = None

@@ -1,10 +1,10 @@
-"""params.yaml as a whole, and the packaged defaults."""
+"""params.yaml as a whole, and changes to it."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt
 from ruamel.yaml import YAML, YAMLError
 
 from coreshift.config.compute import Compute
@@ -20,7 +20,6 @@ from coreshift.config.trainer import DetectorName, Report, Score, Train
 from coreshift.errors import CoreshiftError
 
 FILE = Path("params.yaml")
-TEMPLATE = Path(__file__).parents[1] / "project"
 
 
 def _each_once(values: list[Any]) -> list[Any]:
@@ -30,27 +29,22 @@ def _each_once(values: list[Any]) -> list[Any]:
 
 
 class Params(Settings):
-    pairs: Annotated[list[str], Field(min_length=1), AfterValidator(_each_once)]
-    detectors: Annotated[list[DetectorName], Field(min_length=1), AfterValidator(_each_once)]
-    seeds: Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(_each_once)]
-    compute: Compute
-    pair: PairSettings
-    segment: SegmentSettings
-    shift: ShiftSettings
-    saliency: SaliencySettings
-    aood: AoodSettings
-    train: Train
-    score: Score
-    report: Report
+    """Every section of params.yaml."""
 
-    @model_validator(mode="after")
-    def _ensemble_fits(self) -> Self:
-        if self.train.cvt.width and self.score.cvt.features == "ensemble":
-            raise ValueError(
-                "train.cvt.width: the ensemble needs the encoder's width. Set null, or set score.cvt.features "
-                "to predictor or encoder."
-            )
-        return self
+    pairs: Annotated[list[str], Field(min_length=1), AfterValidator(_each_once)] = Field(default=["digits"])
+    detectors: Annotated[list[DetectorName], Field(min_length=1), AfterValidator(_each_once)] = Field(
+        default=["core", "cts"]
+    )
+    seeds: Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(_each_once)] = Field(default=[0])
+    compute: Compute = Compute()
+    pair: PairSettings = PairSettings()
+    segment: SegmentSettings = SegmentSettings()
+    shift: ShiftSettings = ShiftSettings()
+    saliency: SaliencySettings = SaliencySettings()
+    aood: AoodSettings = AoodSettings()
+    train: Train = Train()
+    score: Score = Score()
+    report: Report = Report()
 
 
 def change(data: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,6 +61,7 @@ def change(data: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read the KEY=VALUE arguments of `--set`."""
     changes = {}
     for assignment in assignments:
         try:
@@ -78,9 +73,11 @@ def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def load() -> Params:
+    """The settings of the project in the working folder."""
     params: Params = validate(Params, read_yaml(FILE), FILE)
     return params
 
 
 def defaults(changes: Mapping[str, Any]) -> Params:
-    return validate(Params, change(read_yaml(TEMPLATE / FILE), changes), "settings")
+    """The library's defaults with these changes. No project's params.yaml counts."""
+    return validate(Params, change({}, changes), "settings")

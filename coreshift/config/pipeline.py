@@ -17,28 +17,30 @@ Corruption = Literal[
 
 
 class PairSettings(Settings):
-    seed: NonNegativeInt
-    size: Side
-    calibration: Annotated[float, Field(ge=0, lt=1)]
-    min_calibration: NonNegativeInt
-    far_ood: Annotated[Texts, Field(max_length=3)]
+    seed: NonNegativeInt = 0
+    size: Side = 224
+    calibration: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    min_calibration: NonNegativeInt = 19
+    far_ood: Annotated[Texts, Field(max_length=3)] = ()
 
 
 class ShiftSettings(Settings):
-    colours: Annotated[tuple[tuple[Level, Level, Level], ...], Field(min_length=1)]
+    colours: Annotated[tuple[tuple[Level, Level, Level], ...], Field(min_length=1)] = (
+        (200, 60, 50), (60, 150, 80), (50, 90, 190), (220, 190, 60), (130, 70, 160), (90, 90, 90),
+    )  # fmt: skip
 
 
 class SegmentSettings(Settings):
-    weights: str
-    size: Annotated[int, Field(ge=224, le=1024, multiple_of=16)]
-    precision: Precision
-    margin: Share
+    weights: str = "facebook/sam-vit-base"
+    size: Annotated[int, Field(ge=224, le=1024, multiple_of=16)] = 448
+    precision: Precision = "auto"
+    margin: Share = 0.005
 
 
 class SaliencySettings(Backbone):
-    seed: NonNegativeInt
-    precision: Precision
-    views: Views
+    seed: NonNegativeInt = 0
+    precision: Precision = "auto"
+    views: Views = Views(jitter=0.8, brightness=0.4, contrast=0.4, saturation=0.4, hue=0.1, gray=0.2, flip=0.5)
 
     @model_validator(mode="after")
     def _keep_geometry(self) -> Self:
@@ -51,13 +53,16 @@ Crafting = Literal["core", "random", "whole", "cutpaste", "mixup", "folder"]
 
 
 class AoodSettings(Settings):
-    seed: NonNegativeInt
-    method: Crafting
-    variants: PositiveInt
-    area: tuple[Share, Share]
-    transforms: Annotated[tuple[Literal[Distortion, Corruption], ...], Field(min_length=2)]
-    min_change: Share
-    folder: str | None
+    always: bool = False  # craft twins even if no chosen detector trains on them
+    seed: NonNegativeInt = 0
+    method: Crafting = "core"
+    variants: PositiveInt = 8
+    area: tuple[Share, Share] = (0.2, 0.5)
+    transforms: Annotated[tuple[Literal[Distortion, Corruption], ...], Field(min_length=2)] = (
+        "rotation", "elastic", "grid_distortion", "shuffle", "zoom", "cutout", "pixelate", "spatter",
+    )  # fmt: skip
+    min_change: Share = 0.4
+    folder: str | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

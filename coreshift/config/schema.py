@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -33,22 +33,32 @@ Side = Annotated[int, Field(ge=32, le=2048)]
 
 
 def choices(wrong: object, known: Iterable[str], otherwise: str | None = None) -> str:
+    """A sentence that suggests the nearest known name, or else lists them all."""
     known = list(known)
     close = difflib.get_close_matches(str(wrong), known, n=1)
     return f"Did you mean `{close[0]}`?" if close else otherwise or f"Use one of: {', '.join(known)}."
 
 
 class Settings(BaseModel):
+    """Frozen, typed settings that reject unknown keys. A nested section changes only the keys that it holds."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    rejects_unknown_keys: ClassVar[bool] = True
 
     @model_validator(mode="before")
     @classmethod
-    def _reject_unknown_keys(cls, data: object) -> object:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
+    def _check_keys_and_fill_sections(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        filled = dict(data)
+        for key, value in data.items():
+            if field := cls.model_fields.get(key):
+                if isinstance(field.default, Settings) and isinstance(value, dict):
+                    filled[key] = field.default.model_dump() | value
+            elif cls.rejects_unknown_keys:
                 fix = choices(key, cls.model_fields) if cls.model_fields else "Remove it."
                 raise PydanticCustomError("unknown_key", "unknown key. {fix}", {"key": key, "fix": fix})
-        return data
+        return filled
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -83,7 +93,8 @@ def section(kind: type[T] | Any, *keys: str, file: Path = Path("params.yaml")) -
     data: Any = read_yaml(file)
     for depth, key in enumerate(keys):
         if not isinstance(data, dict) or key not in data:
-            raise CoreshiftError(f"{file}: {'.'.join(keys[: depth + 1])}: missing. Add this key.")
+            missing = ".".join(keys[: depth + 1])
+            raise CoreshiftError(f"{file}: {missing}: missing. DVC needs this key; `{key}: {{}}` takes the defaults.")
         data = data[key]
     return validate(kind, data, file, *keys)
 

@@ -1,112 +1,48 @@
 """The sections of params.yaml that the trainer reads."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from coreshift.config.images import Backbone, Precision, Views
-from coreshift.config.schema import Settings, Share
+from coreshift.config.images import Backbone, Precision
+from coreshift.config.schema import Settings
 
-DetectorName = Literal["core", "cts", "cvt", "knn", "mahalanobis"]
+DetectorName = Annotated[str, Field(pattern=r"^[A-Za-z_][\w-]*(\.[A-Za-z_]\w*)*$")]
 Rate = Annotated[float, Field(gt=0, lt=1)]
 
 
-class Descent(Backbone):
-    """What the shared training loop needs."""
+class LoopSettings(Backbone):
+    """What the shared training loop needs. A trained detector's `train` settings extend these."""
 
-    epochs: NonNegativeInt
-    max_steps: PositiveInt | None
-    batch: Annotated[int, Field(ge=2)]
-    learning_rate: PositiveFloat
-    weight_decay: NonNegativeFloat
-    temperature: PositiveFloat
-    views: Views
+    epochs: NonNegativeInt = 20
+    max_steps: PositiveInt | None = None  # ends training sooner
+    batch: Annotated[int, Field(ge=2)] = 32
+    learning_rate: PositiveFloat = 1e-4
+    weight_decay: NonNegativeFloat = 0
 
 
-class CtsTraining(Descent):
-    student: Literal["pretrained", "fresh"]
-    head: Literal["raw", "unit", "none"]
-    head_scale: PositiveFloat
-    loss: Literal["ocl", "one_way", "two_terms", "difference", "ts"]
+class DetectorSections(Settings):
+    """Every key that is not a field is a detector's own section, which that detector validates."""
+
+    model_config = ConfigDict(extra="allow")
+    rejects_unknown_keys: ClassVar[bool] = False
+
+    def of(self, detector: str) -> Any:
+        """A detector's section as it was written. The dots of an import path nest it."""
+        section: Any = self.model_extra
+        for key in detector.split("."):
+            section = section.get(key) or {} if isinstance(section, dict) else section
+        return section
 
 
-class SecondView(Settings):
-    blur: Share
-    solarize: Share
+class Train(DetectorSections):
+    precision: Precision = "auto"
 
 
-class CvtTraining(Descent):
-    momentum: Share
-    queue: PositiveInt
-    hidden: PositiveInt
-    width: PositiveInt | None
-    second_view: SecondView
-
-
-class CoreTraining(Backbone):
-    shape: Backbone
-    views: PositiveInt
-    view_budget: PositiveInt
-    most_images: Annotated[int, Field(ge=20)]
-    not_style: tuple[Literal["colour", "scale", "flips"], ...]
-
-    def backbones(self, key: str) -> list[tuple[str, Backbone]]:
-        return [(key, self), (f"{key}.shape", self.shape)]
-
-
-class Train(Settings):
-    precision: Precision
-    core: CoreTraining
-    cts: CtsTraining
-    cvt: CvtTraining
-    knn: Backbone
-    mahalanobis: Backbone
-
-
-class HeadWeights(Settings):
-    semantic: NonNegativeFloat
-    shape: NonNegativeFloat
-    silhouette: NonNegativeFloat
-    patch: NonNegativeFloat
-    blemish: NonNegativeFloat
-
-
-class CoreScoring(Settings):
-    weights: HeadWeights
-    bank: Annotated[int, Field(ge=2)]
-    patches: PositiveInt
-
-
-class CtsScoring(Settings):
-    head_weight: NonNegativeFloat
-
-
-class KnnScoring(Settings):
-    neighbours: PositiveInt
-
-
-class MahalanobisScoring(Settings):
-    clusters: PositiveInt
-
-
-class CvtScoring(MahalanobisScoring):
-    features: Literal["encoder", "predictor", "ensemble"]
-
-
-class Score(Settings):
-    false_alarm_rate: Rate
-    adapt_images: NonNegativeInt
-    core: CoreScoring
-    cts: CtsScoring
-    cvt: CvtScoring
-    knn: KnnScoring
-    mahalanobis: MahalanobisScoring
+class Score(DetectorSections):
+    false_alarm_rate: Rate = 0.05
+    adapt_images: NonNegativeInt = 40
 
 
 class Report(Settings):
-    resamples: Annotated[int, Field(ge=20)]
-
-
-def settings_of(stage: type[Train | Score], detector: str) -> Any:
-    """The class of a detector's section in a stage."""
-    return stage.model_fields[detector].annotation
+    resamples: Annotated[int, Field(ge=20)] = 1000

@@ -4,12 +4,11 @@ from pathlib import Path
 
 from coreshift.config.datasets import FILE, Classes, Folders, Mnist, Noise, Scenes, Source, Table
 from coreshift.errors import CoreshiftError
-
-from ..samples import Listing, SourceError
-from .folders import read_folders
-from .packed import read_classes, read_mnist, read_noise
-from .scenes import read_scenes
-from .tables import read_table
+from coreshift.pipeline.readers.folders import read_folders
+from coreshift.pipeline.readers.packed import read_classes, read_mnist, read_noise
+from coreshift.pipeline.readers.samples import Listing, SourceError
+from coreshift.pipeline.readers.scenes import read_scenes
+from coreshift.pipeline.readers.tables import read_table
 
 
 def read(source: Source, entry: str) -> Listing:

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from coreshift.config.datasets import Folders
-from coreshift.files import find_images, is_clutter, is_image
-
-from ..samples import Listing, Sample, Side, SourceError
+from coreshift.images.find import find_images, is_clutter, is_image
+from coreshift.pipeline.readers.samples import Listing, Sample, Side, SourceError
 
 
 def matches(root: Path, pattern: str) -> list[Path]:
@@ -15,7 +14,9 @@ def matches(root: Path, pattern: str) -> list[Path]:
     if (root / pattern).exists():
         return [root / pattern]
     found = [] if Path(pattern).is_absolute() else sorted(root.glob(pattern))
-    return [path for path in found if not any(map(is_clutter, path.relative_to(root).parts))]
+    return [
+        path for path in found if not any(is_clutter(part) for part in path.relative_to(root).parts if part != "..")
+    ]
 
 
 def read_folders(source: Folders) -> Listing:

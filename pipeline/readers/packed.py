@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from coreshift.config.datasets import Classes, Folders, Mnist, Noise
-from coreshift.hashing import generator
-from coreshift.store import Pixels
-
-from ..samples import Listing, Sample, Side, SourceError
-from .folders import read_folders
+from coreshift.images import Pixels
+from coreshift.pipeline.readers.folders import read_folders
+from coreshift.pipeline.readers.samples import Listing, Sample, Side, SourceError
+from coreshift.storage.hashing import generator
 
 SIDES: tuple[Side, Side] = ("train", "test")
 

@@ -8,11 +8,10 @@ import numpy as np
 from PIL import Image
 
 from coreshift.config.datasets import Scenes
-from coreshift.files import find_images
-from coreshift.images import central_box
-
-from ..samples import Listing, Sample, Side, SourceError
-from ..workers import Arrays, Job, failure
+from coreshift.images.find import find_images
+from coreshift.images.tiles import central_box
+from coreshift.pipeline.readers.samples import Listing, Sample, Side, SourceError
+from coreshift.pipeline.workers.jobs import Arrays, Job, failure
 
 # Cityscapes ids, which GTA5's palette indices share.
 NORMAL_IDS = (7, 8, 11, 12, 13, 17, 21, 22, 23, 26, 27, 28)

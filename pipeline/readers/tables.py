@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from coreshift.config.datasets import Table
-from coreshift.files import find_images
-
-from ..samples import Listing, Sample, Side, SourceError
-from .folders import matches
-from .rows import Row, fold, fold_value, read_rows
+from coreshift.images.find import find_images
+from coreshift.pipeline.readers.folders import matches
+from coreshift.pipeline.readers.samples import Listing, Sample, Side, SourceError
+from coreshift.storage.tables import Row, TableError, fold, fold_value, is_missing, read_rows
 
 PLACEHOLDER = re.compile(r"\{([^{}:]+)(?::(.?[<>]\d+))?\}")
 TABLE_NAME = "table"  # a column that every row has: the name of its file
 
 
 def read_table(source: Table) -> Listing:
+    """Each selected row becomes a sample, or is named as unusable with the cause."""
     root = Path(source.root)
     if not (root / source.images).is_dir():
         raise SourceError("images", f"the folder {root / source.images} is missing. Correct the path.")
@@ -28,7 +28,10 @@ def read_table(source: Table) -> Listing:
     seen: dict[Path, tuple[str, Sample]] = {}
     for place, row in _rows(source, template):
         label = fold_value(row[fold(source.label)])
-        if label in ignore or not _selected(row, source.where):
+        if label in ignore or not all(_may_hold(row, *condition) for condition in source.where.items()):
+            continue
+        if column := _undecided(row, source.where) or _undecided(row, source.train):
+            listing.unusable.append(f"{place}: `{column}` has no value")
             continue
         labels.add(label)
         name = _fill(template, row)
@@ -41,21 +44,24 @@ def read_table(source: Table) -> Listing:
                 "image",
                 f"{place}: `{name}` could be {paths[0]} or {paths[1]}. Narrow `images`, or give the extension.",
             )
-        elif not label or (novel and label not in normal | novel):
+        elif is_missing(label) and label not in normal | novel:
+            listing.unusable.append(f"{place}: it has no label" + (f", only `{label}`" if label else ""))
+        elif novel and label not in normal | novel:
             listing.unusable.append(f"{place}: the label `{label}` is not in `normal`, `novel` or `ignore`")
         elif not novel and (meant := _misspelt(label, normal)):
             listing.unusable.append(f"{place}: `{label}` may be a misspelt `{meant}`. Correct it, or list `novel`")
         else:
-            side: Side | None = ("train" if _selected(row, source.train) else "test") if source.train else None
+            is_training = all(_holds(row, *condition) for condition in source.train.items())
+            side: Side | None = ("train" if is_training else "test") if source.train else None
             patient = fold(row[fold(source.patient)]) if source.patient else ""
             sample = Sample(paths[0].as_posix(), paths[0], label not in normal, label, side, patient)
             first, earlier = seen.setdefault(paths[0], (place, sample))
             if (earlier.novel, earlier.side) != (sample.novel, sample.side):
                 raise SourceError("table", f"{first} and {place} disagree about `{name}`. Correct one of them.")
-    if not labels:
+    if not labels and not listing.unusable:
         raise SourceError("where" if source.where else "table", "no row is selected. Correct the values.")
     for key, values in (("normal", normal), ("novel", novel)):
-        if values and not values & labels:
+        if labels and values and not values & labels:
             found = ", ".join(sorted(labels)[:20])
             raise SourceError(key, f"no row has that value in `{source.label}`. Use one of: {found}.")
     listing.samples = [sample for _, sample in seen.values()]
@@ -72,8 +78,12 @@ def _rows(source: Table, template: str) -> Iterator[tuple[str, Row]]:
         if not paths:
             raise SourceError("table", f"the file {Path(source.root, pattern)} is missing. Correct the path.")
         for path in paths:
-            for line, row in read_rows(path, needed, source.columns).items():
-                yield f"{path}, line {line}", {TABLE_NAME: path.name, **row}
+            try:
+                rows = read_rows(path, needed, source.columns)
+            except TableError as error:
+                raise SourceError(needed[error.column] if error.column else "table", str(error)) from None
+            for place, row in rows.items():
+                yield place, {TABLE_NAME: path.name, **row}
 
 
 def _misspelt(label: str, normal: set[str]) -> str | None:
@@ -92,15 +102,26 @@ def _fill(template: str, row: Row) -> str:
     return PLACEHOLDER.sub(lambda match: format(row[fold(match[1])], match[2] or ""), template)
 
 
-def _selected(row: Row, conditions: dict[str, tuple[str, ...]]) -> bool:
-    return all(fold_value(row[fold(column)]) in map(fold_value, values) for column, values in conditions.items())
+def _holds(row: Row, column: str, values: tuple[str, ...]) -> bool:
+    return fold_value(row[fold(column)]) in map(fold_value, values)
+
+
+def _may_hold(row: Row, column: str, values: tuple[str, ...]) -> bool:
+    return _holds(row, column, values) or is_missing(fold_value(row[fold(column)]))
+
+
+def _undecided(row: Row, conditions: dict[str, tuple[str, ...]]) -> str | None:
+    """A column whose missing value leaves it open whether the row meets the conditions."""
+    if not all(_may_hold(row, *condition) for condition in conditions.items()):
+        return None
+    return next((column for column, values in conditions.items() if not _holds(row, column, values)), None)
 
 
 def _index(folder: Path, root: Path) -> dict[str, list[Path]]:
     """Each image under every tail of its path, with and without the extension."""
     index = defaultdict(list)
     for path in find_images(folder):
-        parts = path.relative_to(root).parts
+        parts = path.relative_to(root).parts if path.is_relative_to(root) else path.parts
         tails = ["/".join(parts[start:]) for start in range(len(parts))]
         for name in {*tails, *(tail.removesuffix(path.suffix) for tail in tails)}:
             index[fold(name)].append(path)

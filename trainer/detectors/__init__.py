@@ -1,25 +1,13 @@
-"""The detectors, by the names that users give."""
+"""The detectors: the interface in base/, and then one file or folder each, with its settings.
 
-from coreshift.hashing import code_digest
+A detector of your own needs only the names below. docs/own-detector.md has an example.
+"""
 
-from .base import Encoder, Scorer
-from .core import CoreEncoder
-from .core_scorer import CoreScorer
-from .cts import CtsEncoder, CtsScorer
-from .cvt import CvtEncoder, CvtScorer
-from .frozen import FrozenEncoder, KnnScorer, MahalanobisScorer
+from coreshift.config.schema import Settings
+from coreshift.config.trainer import LoopSettings
+from coreshift.trainer.detectors.base.encoders import Encoder, Objective, TrainedEncoder
+from coreshift.trainer.detectors.base.features import Features
+from coreshift.trainer.detectors.base.registry import DetectorSpec
+from coreshift.trainer.detectors.base.scorers import Scorer
 
-DETECTORS: dict[str, tuple[type[Encoder], type[Scorer]]] = {
-    "core": (CoreEncoder, CoreScorer),
-    "cts": (CtsEncoder, CtsScorer),
-    "cvt": (CvtEncoder, CvtScorer),
-    "knn": (FrozenEncoder, KnnScorer),
-    "mahalanobis": (FrozenEncoder, MahalanobisScorer),
-}
-
-
-def detector_code(name: str) -> str:
-    """Identify the code behind a detector's features, for cache keys."""
-    encoder = DETECTORS[name][0]
-    own = (encoder.__module__, Encoder.__module__, *encoder.uses)
-    return code_digest(*own, "coreshift.backbones", "coreshift.views", "timm", "torch")
+__all__ = ["DetectorSpec", "Encoder", "Features", "LoopSettings", "Objective", "Scorer", "Settings", "TrainedEncoder"]

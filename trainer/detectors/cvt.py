@@ -7,19 +7,59 @@ outputs. The score is the smallest Mahalanobis distance to the clusters of the t
 import copy
 import math
 from itertools import pairwise
+from typing import Literal
 
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from coreshift.backbones import Network, resize, to_float
-from coreshift.config.trainer import CvtTraining
-from coreshift.devices import full_precision
-from coreshift.views import DRAWS, light_views
+from coreshift.config.images import Views
+from coreshift.config.schema import Share, Side
+from coreshift.errors import CoreshiftError
+from coreshift.nn.backbones import Network, resize, to_float
+from coreshift.nn.devices import full_precision
+from coreshift.nn.views import DRAWS, light_views
+from coreshift.trainer.detectors import (
+    DetectorSpec,
+    Features,
+    LoopSettings,
+    Objective,
+    Scorer,
+    Settings,
+    TrainedEncoder,
+)
+from coreshift.trainer.detectors.base.gaussians import distance_to_clusters, fit_clusters
+from coreshift.trainer.training.ranks import distribute
 
-from ..ranks import spread
-from .base import Encoder, Features, Objective
-from .frozen import MahalanobisScorer
+
+class SecondView(Settings):
+    """Where BYOL's second view differs from its first."""
+
+    blur: Share = 0.1
+    solarize: Share = 0.2
+
+
+class CvtTraining(LoopSettings):
+    backbone: str = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+    size: Side = 128
+    max_steps: PositiveInt | None = 60
+    learning_rate: PositiveFloat = 1e-6
+    weight_decay: NonNegativeFloat = 0.1
+    temperature: PositiveFloat = 0.5
+    momentum: Share = 0.99  # of the target network; rises to 1
+    queue: PositiveInt = 4096  # shortened to the training set's size
+    hidden: PositiveInt = 4096
+    width: PositiveInt | None = None  # of the projector's and predictor's output; None is the encoder's
+    views: Views = Views(
+        jitter=0.8, brightness=0.4, contrast=0.4, saturation=0.2, hue=0.1, gray=0.2, flip=0.5, blur=1, min_crop=0.08
+    )
+    second_view: SecondView = SecondView()
+
+
+class CvtScoring(Settings):
+    features: Literal["encoder", "predictor", "ensemble"] = "ensemble"
+    clusters: PositiveInt = 1
 
 
 def perceptron(*widths: int) -> nn.Sequential:
@@ -54,10 +94,11 @@ class Queues(nn.Module):
         self.position.add_(keys.shape[1]).remainder_(length)
 
 
-class CvtEncoder(Encoder):
+class CvtEncoder(TrainedEncoder[CvtTraining]):
+    """The online network: a backbone, a projector and a predictor."""
+
     def __init__(self, settings: CvtTraining, pretrained: bool) -> None:
         super().__init__(settings, pretrained)
-        self.settings = settings
         self.network = Network(settings, pretrained)
         self.width = settings.width or self.network.width
         self.projector = perceptron(self.network.width, settings.hidden, settings.hidden, self.width)
@@ -83,7 +124,7 @@ class CvtObjective(Objective):
         )
 
     def forward(self, images: Tensor, twins: Tensor | None, random: torch.Generator) -> dict[str, Tensor]:
-        outputs = spread(self._outputs, images, torch.rand(2, len(images), DRAWS, generator=random).transpose(0, 1))
+        outputs = distribute(self._outputs, images, torch.rand(2, len(images), DRAWS, generator=random).transpose(0, 1))
         with full_precision(images):
             queries, keys = (functional.normalize(output.transpose(0, 1), dim=-1) for output in outputs)
             loss = info_nce(queries, keys, self.queues.keys.flatten(0, 1).clone(), self.settings.temperature)
@@ -109,10 +150,30 @@ class CvtObjective(Objective):
             old.lerp_(new, share)
 
 
-class CvtScorer(MahalanobisScorer):
-    cross_fits = False
+class CvtScorer(Scorer[CvtScoring]):
+    """Eq. 4, negated."""
 
-    def points(self, features: Features) -> Tensor:
+    means: Tensor  # (clusters, d)
+    whiteners: Tensor  # (clusters, d, d)
+
+    def fit(self, features: Features) -> None:
+        self.means, self.whiteners = fit_clusters(self._points(features), self.settings.clusters)
+
+    def score(self, features: Features) -> Tensor:
+        return distance_to_clusters(self._points(features), self.means, self.whiteners)
+
+    def _points(self, features: Features) -> Tensor:
         if self.settings.features == "ensemble":
             return (features["encoder"] + features["predictor"]) / 2
         return features[self.settings.features]
+
+
+def check_widths(training: CvtTraining, scoring: CvtScoring) -> None:
+    if training.width and scoring.features == "ensemble":
+        raise CoreshiftError(
+            "train.cvt.width: the ensemble needs the encoder's width. Set null, or set score.cvt.features "
+            "to predictor or encoder."
+        )
+
+
+DETECTOR = DetectorSpec(CvtEncoder, CvtScorer, CvtTraining, CvtScoring, check_widths)

@@ -1,0 +1,1 @@
+"""What users call: the Python interface, the command line and projects. Only this joins pipeline and trainer."""

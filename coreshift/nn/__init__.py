@@ -1,0 +1,1 @@
+"""What pipeline and trainer share of torch: backbones, light transforms and devices."""

@@ -1,0 +1,120 @@
+"""Pretrained timm networks that take RGB in [0, 1]."""
+
+import logging
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from coreshift.config.images import Backbone
+from coreshift.errors import CoreshiftError
+from coreshift.storage.hashing import file_digest
+
+# The hub client otherwise advertises accounts on every download.
+logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+
+
+def to_float(images: Tensor, size: int | None = None) -> Tensor:
+    """(n, h, w, 3) uint8 to (n, 3, size, size) in [0, 1], laid out channels-last."""
+    pixels = images.permute(0, 3, 1, 2).float() / 255
+    return pixels if size is None else resize(pixels, size)
+
+
+def resize(pixels: Tensor, size: int) -> Tensor:
+    """For values in [0, 1]. Bilinear enlargement would leave creases that pretrained networks take for content."""
+    if pixels.shape[-1] == size:
+        return pixels
+    if pixels.shape[-1] < size:
+        return functional.interpolate(pixels, (size, size), mode="bicubic").clamp(0, 1)
+    return functional.interpolate(pixels, (size, size), mode="bilinear", antialias=True)
+
+
+def weights_digest(weights: str | None) -> str | None:
+    """A weight file's hash, or else the name that was given."""
+    return file_digest(Path(weights)) if weights and Path(weights).is_file() else weights
+
+
+class Network(nn.Module):
+    """A timm model with its own input normalisation."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, settings: Backbone, pretrained: bool, classifier: bool = False) -> None:
+        super().__init__()
+        self.model: Any = _create(settings, pretrained)
+        if not classifier:
+            self.model.reset_classifier(0)
+        self.width: int = self.model.head_hidden_size
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(self.model.pretrained_cfg[name]).view(1, 3, 1, 1))
+        self.to(memory_format=torch.channels_last)
+
+    @property
+    def stages(self) -> list[dict[str, Any]]:
+        """timm's record of each stage or block: its `module` name and `num_chs`."""
+        return list(getattr(self.model.feature_info, "info", self.model.feature_info))
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """The pooled feature, or the logits if the classifier was kept."""
+        output: Tensor = self.model(self.normalise(pixels))
+        return output.float()
+
+    def maps(self, pixels: Tensor, stages: list[int], norm: bool = False) -> list[Tensor]:
+        """The (n, c, h, w) outputs of some stages; later ones do not run. `norm` applies a ViT's last norm."""
+        options = {"indices": stages, "norm": norm, "stop_early": True, "intermediates_only": True}
+        return list(self.model.forward_intermediates(self.normalise(pixels), **options))
+
+    def tokens(self, pixels: Tensor, blocks: list[int]) -> list[tuple[Tensor, Tensor]]:
+        """A plain ViT's normed class token (n, d) and patches (n, patches, d) after some blocks, at any image size."""
+        model = self.model
+        patches = model.patch_embed.proj(self.normalise(pixels))  # (n, d, g, g)
+        leading = [token for token in (model.cls_token, model.reg_token) if token is not None]
+        prefix = torch.cat([model.pos_embed[:, :0], *leading], 1)
+        positions = model.pos_embed
+        if not model.no_embed_class:
+            prefix, positions = prefix + positions[:, : prefix.shape[1]], positions[:, prefix.shape[1] :]
+        positions = positions.mT.unflatten(2, (math.isqrt(positions.shape[1]), -1))
+        if positions.shape[-1] != patches.shape[-1]:
+            positions = functional.interpolate(positions, patches.shape[-1], mode="bilinear")
+        patches = model.patch_embed.norm(patches.flatten(2).mT) + positions.flatten(2).mT
+        state = model.norm_pre(torch.cat([prefix.expand(patches.shape[0], -1, -1), patches], 1))
+        outputs = {}
+        for index, block in enumerate(model.blocks[: max(blocks) + 1]):
+            state = block(state)
+            if index in blocks:
+                normed = model.norm(state).float()
+                outputs[index] = normed[:, 0], normed[:, prefix.shape[1] :]
+        return [outputs[index] for index in blocks]
+
+    def with_maps(self, pixels: Tensor, stages: list[int]) -> tuple[Tensor, list[Tensor]]:
+        """The pooled feature, and the outputs of some stages."""
+        last, maps = self.model.forward_intermediates(self.normalise(pixels), indices=stages)
+        return self.model.forward_head(last, pre_logits=True).float(), maps
+
+
+def _create(settings: Backbone, pretrained: bool) -> Any:
+    name, weights = settings.backbone, settings.weights
+    if not timm.is_model(name):
+        raise CoreshiftError(f"timm has no backbone `{name}`. `timm.list_pretrained()` lists the names.")
+    overlay = {"file": weights, "custom_load": weights.endswith(".npz")} if weights and pretrained else None
+    create = partial(timm.create_model, name, pretrained=pretrained, pretrained_cfg_overlay=overlay)
+    try:
+        try:
+            return create(img_size=settings.size)
+        except TypeError:  # convolutional networks take any size, and no such argument
+            return create()
+    except Exception as error:  # the hub client and the weight loaders raise many kinds
+        raise CoreshiftError(
+            f"Cannot load the weights of `{name}` from {weights or 'the Hugging Face hub'}: "
+            f"{str(error).partition(chr(10))[0]}\nCheck the name and the connection, or set `weights` to a local "
+            "file of that network."
+        ) from error

@@ -1,0 +1,1 @@
+"""What lies on disk: Zarr stores, manifests, tables, the cache, and the paths of a project."""

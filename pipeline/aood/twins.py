@@ -1,0 +1,64 @@
+"""The `aood` stage: several crafted twins for each training image, and a contact sheet to check them by."""
+
+from collections.abc import Iterator
+
+from coreshift.config.images import Preprocessing
+from coreshift.config.pipeline import AoodSettings
+from coreshift.errors import CoreshiftError, bullets
+from coreshift.images import Pixels
+from coreshift.pipeline.aood.contact_sheet import draw_contact_sheet
+from coreshift.pipeline.aood.crafting import Craft, Material
+from coreshift.pipeline.pairs.catalogue import Catalogue, Entry
+from coreshift.pipeline.pairs.sources import list_outlier_images
+from coreshift.pipeline.readers.samples import Sample
+from coreshift.pipeline.workers.jobs import Workers
+from coreshift.storage.hashing import array_digest, digest, generator
+from coreshift.storage.layout import Layout
+from coreshift.storage.store import Columns, Store, write_store
+
+
+def build_aood(settings: AoodSettings, layout: Layout, workers: Workers) -> None:
+    """Write the twins of each row of the pair's training set."""
+    pair = Store(layout.store("train"))
+    train, saliency = pair["train"], Store(layout.store("saliency"))["train"]
+    preprocessing = Preprocessing(**pair.attributes["preprocessing"])
+    catalogue = Catalogue(preprocessing.model_copy(update={"tiles": None}), workers)
+    outlier_images = _outlier_images(settings.folder, catalogue) if settings.folder else []
+
+    def drawn_for(row: int) -> list[Entry]:
+        random = generator(settings.seed, "outlier images", train.columns["pixels"][row])
+        return (
+            [outlier_images[i] for i in random.integers(len(outlier_images), size=settings.variants)]
+            if outlier_images
+            else []
+        )
+
+    def fetch(rows: list[int]) -> list[Material]:
+        return [
+            Material(image, heat, [tiles[0] for tiles in catalogue.images(drawn_for(row))])
+            for row, image, heat in zip(rows, train.take(rows), saliency.take(rows), strict=True)
+        ]
+
+    maps = (array_digest(heat) for batch in saliency.batches(256) for heat in batch)
+    hashes = [
+        digest(pixels, heat, [catalogue.pixels[entry.sha256] for entry in drawn_for(row)])
+        for row, (pixels, heat) in enumerate(zip(train.columns["pixels"], maps, strict=True))
+    ]
+    columns: Columns = {name: train.columns[name] for name in ("path", "sha256", "tile")} | {"boxes": []}
+
+    def twins() -> Iterator[Pixels]:
+        for result in workers.map(Craft(settings), hashes, fetch):
+            columns["boxes"].append(result["boxes"].tolist())
+            yield result["twins"]
+
+    with write_store(layout.store("aood"), {"settings": settings.model_dump(mode="json")}) as store:
+        crafted = store.add("train", (len(train), settings.variants, *train.array.shape[1:]), twins(), columns)
+        draw_contact_sheet(train, saliency, crafted, layout.contact_sheet)
+
+
+def _outlier_images(folder: str, catalogue: Catalogue) -> list[Entry]:
+    samples = [Sample(path.as_posix(), path, novel=True) for path in list_outlier_images(folder)]
+    entries = catalogue.add(catalogue.hash("aood", samples))
+    if catalogue.unusable:
+        raise CoreshiftError(f"params.yaml: aood.folder: repair or remove these images:{bullets(catalogue.unusable)}")
+    return sorted(entries, key=lambda entry: entry.sha256)

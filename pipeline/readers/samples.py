@@ -1,0 +1,34 @@
+"""What a reader finds in a data set."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from coreshift.errors import CoreshiftError
+from coreshift.images import Pixels
+
+Side = Literal["train", "test"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    path: str
+    content: Path | Pixels
+    novel: bool
+    category: str = ""
+    side: Side | None = None  # set where the data set comes with its own split
+    patient: str = ""
+    label_map: Path | None = None  # set where `novel` is still to be read from a segmentation map
+
+
+@dataclass
+class Listing:
+    samples: list[Sample] = field(default_factory=list)
+    unusable: list[str] = field(default_factory=list)
+
+
+class SourceError(CoreshiftError):
+    """A fault under one key of a source. The caller knows the file and the entry, and adds them."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key}: {problem}")

@@ -1,0 +1,1 @@
+"""Synthetic style shifts: corruptions, DiagViB-style rendering, and background swaps with SAM."""

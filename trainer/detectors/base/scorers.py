@@ -1,0 +1,85 @@
+"""The second half of a detector: from features to novelty."""
+
+import copy
+from typing import Any, Generic, NamedTuple, Self
+
+from torch import Tensor, nn
+
+from coreshift.config.images import Preprocessing
+from coreshift.trainer.detectors.base.encoders import SettingsT
+from coreshift.trainer.detectors.base.features import Features, vectors
+
+
+class Head(NamedTuple):
+    """One of a scorer's scores, and how it counts once it is standardised to z."""
+
+    name: str
+    weight: float = 1.0
+    knee: float | None = None  # if set, z counts as knee * asinh(z / knee): for less and less beyond the knee
+
+
+class Scorer(nn.Module, Generic[SettingsT]):
+    """Fitted in closed form. Only `fit` and `score` are required. Tensors that `fit` assigns to `self` are saved.
+
+    Args:
+        settings: the detector's section of `score` in params.yaml.
+    """
+
+    def __init__(self, settings: SettingsT) -> None:
+        super().__init__()
+        self.settings = settings
+
+    @classmethod
+    def settings_for(cls, settings: SettingsT, preprocessing: Preprocessing) -> SettingsT:
+        """Fill in what `settings` leaves to the data."""
+        return settings
+
+    @property
+    def heads(self) -> list[Head]:
+        """The columns of `score`. Several are standardised on normal images and summed."""
+        return [Head("score")]
+
+    def fit(self, features: Features) -> None:
+        """Learn from the features of normal images."""
+
+    def score(self, features: Features) -> Tensor:
+        """(n,) scores, or (n, heads). Higher is more novel."""
+        raise NotImplementedError
+
+    def evidence(self, features: Features) -> dict[str, Tensor]:
+        """(n, g, g) maps of where the score comes from, by head. Without any, the score's gradient is shown."""
+        return {}
+
+    def adapted(self, site: Features) -> Self:
+        """A copy for a new site's normal images. By default, it moves their mean onto the training mean."""
+        means = {name: rows.mean(0) for name, rows in vectors(site).items()}
+        return self.changed({f"offset_{name}": self.get_buffer(f"mean_{name}") - mean for name, mean in means.items()})
+
+    @classmethod
+    def fitted(cls, settings: SettingsT, features: Features) -> Self:
+        """A new scorer, fitted to these features."""
+        scorer = cls(settings)
+        scorer.fit(features)
+        return scorer.changed({f"mean_{name}": rows.float().mean(0) for name, rows in vectors(features).items()})
+
+    def forward(self, features: Features) -> Tensor:
+        """(n, heads)"""
+        moved = dict(features)
+        for name in features:
+            if (offset := self._buffers.get(f"offset_{name}")) is not None:
+                moved[name] = features[name] + offset
+        return self.score(moved).reshape(-1, len(self.heads)).float()
+
+    def changed(self, state: dict[str, Tensor]) -> Self:
+        """A copy that differs in these tensors, and shares the rest."""
+        scorer = copy.copy(self)
+        scorer._buffers = dict(self._buffers)
+        for name, value in state.items():
+            setattr(scorer, name, value)
+        return scorer
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Tensor):
+            self.register_buffer(name, value)
+        else:
+            super().__setattr__(name, value)

@@ -1,0 +1,28 @@
+"""`knn`: the mean cosine distance to the nearest training images, on a frozen backbone."""
+
+from pydantic import PositiveInt
+from torch import Tensor
+from torch.nn import functional
+
+from coreshift.config.images import Backbone
+from coreshift.trainer.detectors import DetectorSpec, Features, Settings
+from coreshift.trainer.detectors.base.frozen import FrozenEncoder, FrozenScorer
+
+
+class KnnScoring(Settings):
+    neighbours: PositiveInt = 2
+
+
+class KnnScorer(FrozenScorer[KnnScoring]):
+    bank: Tensor  # (images, d), of unit length
+
+    def fit(self, features: Features) -> None:
+        super().fit(features)
+        self.bank = functional.normalize(features["encoder"])
+
+    def score(self, features: Features) -> Tensor:
+        similarity = functional.normalize(features["encoder"]) @ self.bank.T
+        return 1 - similarity.topk(min(self.settings.neighbours, len(self.bank))).values.mean(1)
+
+
+DETECTOR = DetectorSpec(FrozenEncoder, KnnScorer, Backbone, KnnScoring)

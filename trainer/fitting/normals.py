@@ -1,0 +1,70 @@
+"""A set of normal images in bounded memory, and their scores under scorers that have not seen them."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from coreshift.trainer.calibration.reference import MapSample, Reference, measure
+from coreshift.trainer.detectors import Features, Scorer
+from coreshift.trainer.detectors.base.features import join, take
+from coreshift.trainer.embedding.encode import Embedded, Embedder
+
+FOLDS = 10
+MOST_HELD, MOST_HELD_BYTES = 5000, 1e9  # of the images that calibrate, unless the rate needs more
+MAPPED_IMAGES = 40  # that calibrate a mask's threshold
+
+
+@dataclass(frozen=True)
+class Normals:
+    features: Features  # condensed, of every image
+    row_copies: list[str]  # each row's group of copies
+    row_folds: list[int]
+    held: list[Embedded]  # distinct images with all their features, fold by fold
+    held_folds: list[int]
+
+    @classmethod
+    def collect(cls, embedder: Embedder, images: Iterable[Embedded], seed: int, rows: int, needed: int) -> "Normals":
+        """Read a stream of images that have `rows` tiles in all. At least `needed` are held, if there are so many."""
+        parts, row_copies, row_folds = [], [], []
+        folds: dict[str, int] = {}
+        held: dict[str, Embedded] = {}
+        held_bytes = 0
+        for image in images:
+            parts.append(embedder.condense(image, seed, rows))
+            row_copies += [image.copies] * len(image.tiles)
+            row_folds += [folds.setdefault(image.group, len(folds) % FOLDS)] * len(image.tiles)
+            has_room = len(held) < needed or (len(held) < MOST_HELD and held_bytes < MOST_HELD_BYTES)
+            if has_room and image.copies not in held:
+                held[image.copies] = image
+                held_bytes += image.tiles.nbytes + sum(values.nbytes for values in image.features.values())
+        by_fold = sorted(held.values(), key=lambda image: folds[image.group])
+        return cls(join(parts), row_copies, row_folds, by_fold, [folds[image.group] for image in by_fold])
+
+    def without(self, strays: Collection[Embedded]) -> "Normals":
+        """The set less these images and their copies."""
+        names = {image.copies for image in strays}
+        rows = [row for row, name in enumerate(self.row_copies) if name not in names]
+        kept = [index for index, image in enumerate(self.held) if image.copies not in names]
+        return Normals(
+            take(self.features, torch.tensor(rows)),
+            [self.row_copies[row] for row in rows],
+            [self.row_folds[row] for row in rows],
+            [self.held[index] for index in kept],
+            [self.held_folds[index] for index in kept],
+        )
+
+    def cross_fitted(self, fit: Callable[[Features], Scorer[Any]], maps: MapSample | None = None) -> Reference:
+        """Score each held image with a scorer that has seen nothing of its group. Needs two groups or more."""
+        folds = torch.tensor(self.row_folds)
+
+        def parts() -> Iterator[tuple[Scorer[Any], Sequence[Embedded]]]:
+            for fold in sorted(set(self.held_folds)):
+                scorer = fit(take(self.features, folds != fold))
+                images = [image for image, own in zip(self.held, self.held_folds, strict=True) if own == fold]
+                if maps:
+                    maps.add(scorer, images[: MAPPED_IMAGES // FOLDS])
+                yield scorer, images
+
+        return measure(parts())

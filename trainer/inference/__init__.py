@@ -1,0 +1,1 @@
+"""Use a fitted model on new images: scores, heat maps and the ONNX graph."""

@@ -1,0 +1,1 @@
+"""The `report` stage: metrics with their intervals, figures, and the report page."""
