@@ -1,5 +1,5 @@
 # The pairs that exist. params.yaml says which of them run; the others need no data.
-# docs/your-data.md explains each key, and docs/pairs.md says where to get each data set.
+# docs/benchmarks.md explains each key, and docs/pairs.md says where to get each data set.
 #
 # mine:
 #   main: {root: data/raw/mine/site_a, normal: good, novel: bad}

@@ -55,10 +55,11 @@ def test_sigterm_leaves_no_temporary_folder(tiny, here):
     options = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
     command = [sys.executable, "-P", "-m", "coreshift", "fit", "a", "--out", "model", "--detector=cvt", *options]
     with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(here / "tmp")}) as process:
-        while process.poll() is None and not list(Path("tmp").glob("coreshift-*/entries")):
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline and not (begun := list(Path("tmp").glob("coreshift-*/entries"))):
             time.sleep(0.1)
         process.terminate()
-    assert process.returncode == 128 + signal.SIGTERM
+    assert (len(begun), process.returncode) == (1, 128 + signal.SIGTERM)
     assert list(Path("tmp").glob("coreshift-*")) == []
 
 

@@ -1,5 +1,7 @@
 """What `core` ignores and what it must not, with its real pretrained network and default settings."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +12,11 @@ from sklearn.metrics import roc_auc_score
 
 from coreshift import Detector
 from coreshift.config.images import Backbone
+from coreshift.images.inputs import named_images
 from coreshift.nn.backbones import Network, to_float
+from coreshift.trainer.detectors.base.features import join
 from coreshift.trainer.detectors.core import focus
+from coreshift.trainer.inference.prediction import predict
 
 RED, GREEN, BELT = (190, 50, 40), (50, 150, 60), (110, 110, 110)
 
@@ -35,17 +40,6 @@ def tinted(image, gains, spot=None):
 
 def auroc(scores, normal_count):
     return roc_auc_score(np.arange(len(scores)) >= normal_count, scores)
-
-
-def without(head, detector, normal, novel):
-    """The AUROC with all heads, and with one head's weight at zero."""
-    images, fusion = [*normal, *novel], detector.model_.fusion
-    whole, column = detector.score(images), ["whole", "patch", "blemish"].index(head)
-    weight = fusion.weights[column].clone()
-    fusion.weights[column] = 0
-    ablated = detector.score(images)
-    fusion.weights[column] = weight
-    return auroc(whole, len(normal)), auroc(ablated, len(normal))
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +72,7 @@ def test_one_folder_may_hold_two_products():
 
 
 def test_a_3_px_scratch_on_a_long_strip_of_real_texture_is_flagged_and_found():
-    gravel = pytest.importorskip("skimage.data").gravel()
+    gravel = pytest.importorskip("skimage.data").gravel()  # CC0, and shipped with scikit-image
     wall = np.pad(gravel, ((0, 512), (0, 4096)), "symmetric")
 
     def strip(seed, length):
@@ -93,6 +87,34 @@ def test_a_3_px_scratch_on_a_long_strip_of_real_texture_is_flagged_and_found():
     plain, flawed = detector.inspect([clean, scratched])
     assert (plain.novel, flawed.novel, flawed.map.shape) == (False, True, (224, 3584))
     assert 2880 < flawed.map.max(0).argmax() < 3010
+
+
+def drawn_on(seed, radius, opacity):
+    """A nut with a dark spot somewhere."""
+    image = Image.fromarray(part(seed))
+    ImageDraw.Draw(image, "RGBA").circle(
+        tuple(np.random.default_rng(seed).uniform(20, 200, 2)), radius, (0, 0, 0, opacity)
+    )
+    return image
+
+
+@pytest.mark.parametrize(
+    ("head", "novel"),
+    [
+        ("whole", lambda seed: part(seed, sides=7)),
+        ("patch", lambda seed: drawn_on(seed, 1.5, 90)),
+        ("blemish", lambda seed: tinted(part(seed), (0.9, 1.1, 1), spot=14)),
+    ],
+)
+def test_each_head_sees_its_own_kind_of_novelty_best_and_counts_in_the_score(nuts, head, novel):
+    model, names = nuts.model_, ["whole", "patch", "blemish"]
+    images = [image for image, _ in predict(model, named_images([novel(seed) for seed in range(200, 206)]), [])]
+    deviations = model.fusion.deviations(model.scorer(join([image.features for image in images]))).median(0).values
+    assert (names[deviations.argmax()], deviations.max() > 4) == (head, True)
+    others = model.fusion.weights * torch.tensor([name != head for name in names])
+    assert (
+        replace(model, fusion=replace(model.fusion, weights=others)).scores(images) < model.scores(images) - 3
+    ).all()
 
 
 def test_every_training_image_is_used(tiny):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from pictures import fill_shapes, picture, rows, shape
 from sklearn.metrics import roc_auc_score
@@ -16,10 +17,10 @@ SQUARES = [shape(seed, novel=True) for seed in range(100, 160)]
 OTHERS = [picture(seed, (64, 64)) for seed in range(20)]
 
 
-def tinted(seed, **options):
-    """A disc whose ground is a little greener on the left: a faint kind of novelty."""
+def marked(seed, **options):
+    """A disc with a faint mark in a corner: a kind of novelty that normal images alone do not point to."""
     values = np.array(shape(seed, **options))
-    values[:, :32, 1] = np.minimum(values[:, :32, 1], 240) + 10
+    values[:8, :24] += 45
     return values
 
 
@@ -32,21 +33,54 @@ def fitted(request, tiny):
     return Detector(request.param, settings=tiny).fit([shape(seed) for seed in range(100)])
 
 
-def test_five_labels_teach_their_kind_and_keep_other_kinds_and_the_rate(fitted, here):
-    fitted.save("model")
-    unseen = [tinted(seed) for seed in range(500, 540)]
-    Detector.load("model").update(novel=[tinted(seed) for seed in range(600, 605)]).save("taught")
-    taught = Detector.load("taught")
-    assert 1 - auroc(taught, GOOD, unseen) < 0.6 * (1 - auroc(fitted, GOOD, unseen))
+@pytest.fixture(scope="module")
+def grid():
+    return Detector("grid_detector", settings={"pair.size": 64}).fit([shape(seed) for seed in range(100)])
+
+
+def test_five_labels_teach_their_kind_and_keep_other_kinds_and_the_rate(grid, here):
+    grid.save("model")
+    unseen = [marked(seed) for seed in range(500, 540)]
+    loaded = Detector.load("model", detector="grid_detector")
+    loaded.update(novel=[marked(seed) for seed in range(600, 605)]).save("taught")
+    taught = Detector.load("taught", detector="grid_detector")
+    assert auroc(grid, GOOD, unseen) < 0.65 < 0.8 < auroc(taught, GOOD, unseen)
     assert taught.predict(OTHERS).mean() > 0.85
     assert taught.predict(GOOD).mean() < 0.11
 
 
-def test_what_was_taught_survives_adapting(fitted):
+def test_labels_raise_the_weight_of_the_head_that_sees_them(grid):
+    stained = np.array([shape(seed) for seed in range(600, 605)])
+    stained[:, 56:] = 200
+    top, bottom = grid.update(novel=stained).model_.fusion.weights
+    assert bottom > 3 * top > 0
+
+
+def test_the_same_labels_twice_count_once(grid):
+    labelled = [marked(seed) for seed in range(600, 605)]
+    once = grid.update(novel=labelled)
+    np.testing.assert_allclose(once.update(novel=labelled).score(GOOD[:9]), once.score(GOOD[:9]), rtol=1e-4)
+
+
+def test_what_was_taught_survives_adapting_and_export(grid, here):
     site = [shape(seed, **BLUE) for seed in range(200, 330)]
-    unseen = [tinted(seed, **BLUE) for seed in range(500, 540)]
-    taught = fitted.update(novel=[tinted(seed) for seed in range(600, 605)])
-    assert auroc(taught.adapt(site[:30]), site[30:], unseen) > auroc(fitted.adapt(site[:30]), site[30:], unseen)
+    unseen = [marked(seed, **BLUE) for seed in range(500, 540)]
+    adapted = grid.update(novel=[marked(seed) for seed in range(600, 605)]).adapt(site[:30])
+    assert auroc(adapted, site[30:], unseen) > auroc(grid.adapt(site[:30]), site[30:], unseen) + 0.15
+    adapted.export("model.onnx")
+    (found,) = onnxruntime.InferenceSession("model.onnx").run(["score"], {"image": unseen[0]})
+    np.testing.assert_allclose(found, adapted.score(unseen[0]), rtol=2e-3)
+
+
+def test_the_rate_holds_on_average_after_teaching_and_after_adapting():
+    def draw(count, **options):
+        return [shape(next(seeds), **options) for _ in range(count)]
+
+    seeds, home, site, rates = iter(range(3000, 9000)), GOOD, [shape(seed, **BLUE) for seed in range(200)], []
+    for _ in range(12):
+        taught = Detector("grid_detector", settings={"pair.size": 64}).fit(draw(40)).update(novel=draw(5, novel=True))
+        rates.append([taught.predict(home).mean(), taught.adapt(draw(25, **BLUE)).predict(site).mean()])
+    assert np.mean(rates, 0) == pytest.approx([0.05, 0.05], abs=0.03)
 
 
 def test_flagged_images_that_are_taught_as_normal_do_not_move_the_threshold(fitted):

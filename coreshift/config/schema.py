@@ -54,7 +54,7 @@ class Settings(BaseModel):
         for key, value in data.items():
             if field := cls.model_fields.get(key):
                 if isinstance(field.default, Settings) and isinstance(value, dict):
-                    filled[key] = field.default.model_dump() | value
+                    filled[key] = field.default.model_dump(exclude_unset=True) | value
             elif cls.rejects_unknown_keys:
                 fix = choices(key, cls.model_fields) if cls.model_fields else "Remove it."
                 raise PydanticCustomError("unknown_key", "unknown key. {fix}", {"key": key, "fix": fix})

@@ -21,7 +21,7 @@ NEGLIGIBLE = np.array([0.02] * 6 + [0.1] * 2, np.float32)
 FEWEST_IMAGES = 8
 FLAG_DEVIATIONS = 2.3  # binomial; the 1% level
 LEAST_NOVEL_SHARE = 0.4
-STYLE_SHIFT = 0.75  # deviations of the normal images, beyond what chance gives a median
+STYLE_SHIFT = 0.65  # deviations of the normal images, beyond what chance gives a median
 IQR_PER_DEVIATION = 1.349
 
 

@@ -21,8 +21,8 @@ CLIPPED_AT = 3  # robust deviations, so that strays do not set a head's scale
 GUMBEL_SCALE = math.sqrt(6) / math.pi  # in deviations: how fast the highest of n scores grows with log n
 
 MOST_EVIDENCE = 4  # the mean z of the labelled images counts up to this
-PRIOR_EVIDENCE = 1.5  # the squared z that the untaught weights count for; it keeps unlabelled kinds detectable
-DISCRIMINANT_SHRINKAGE = 0.5
+PRIOR_EVIDENCE = 1.0  # the squared z that the untaught weights count for; it keeps unlabelled kinds detectable
+DISCRIMINANT_SHRINKAGE = 0.7
 DISCRIMINANT_FOLDS = 5
 
 
@@ -50,6 +50,10 @@ class Fusion:
         """The weighted sum of the heads as they come."""
         zeros, weights = torch.zeros(len(heads)), torch.tensor([float(head.weight) for head in heads])
         return cls(zeros, zeros + 1, zeros, weights, torch.zeros(0), *torch.tensor([0.0, 0, 1]))
+
+    @property
+    def is_standardised(self) -> bool:
+        return len(self.weights) > 1 or len(self.discriminant) > 0
 
     def deviations(self, heads: Tensor) -> Tensor:
         return (heads - self.centre) / self.scale
@@ -84,7 +88,8 @@ def fit_fusion(
         discriminant = fusion.discriminant
         if lessons:
             discriminant, taught_part, taught_evidence = _discriminant(reference, lessons, home)
-            evidence = torch.cat([lessons.deviations.mean(0), taught_evidence[None]]).clamp(0, MOST_EVIDENCE) ** 2
+            seen_by_heads = lessons.deviations.clamp(max=2 * MOST_EVIDENCE).mean(0)  # no one image decides
+            evidence = torch.cat([seen_by_heads, taught_evidence[None]]).clamp(0, MOST_EVIDENCE) ** 2
             fusion = replace(fusion, weights=PRIOR_EVIDENCE * fusion.weights / fusion.weights.max() + evidence[:-1])
             discriminant, taught_part = evidence[-1] * discriminant, evidence[-1] * taught_part
         middle, spread = location_and_scale(fusion.tile_scores(reference.heads, reference.embedding) + taught_part)

@@ -18,7 +18,7 @@ from coreshift.trainer.fitting.normals import Normals
 from coreshift.trainer.memory import Memory, Site, Thumbnails
 from coreshift.trainer.model import Model
 
-STRAY_DEVIATIONS = 3  # fewer than in `fit`, since here novel images are expected
+STRAY_DEVIATIONS = 4  # fewer than in `fit`, since here novel images are expected
 MOST_STRAYS = 0.15  # of the images
 
 
@@ -44,8 +44,8 @@ def adapt(model: Model, images: Iterable[Embedded], rows: int, digest: str) -> F
 
     maps = MapSample(model.embedder)
     reference = normals.cross_fitted(scorer.adapted, maps)
-    _, scores = fit_fusion(scorer.heads, reference, model.memory.lessons, model.memory.home_reference)
-    is_stray = find_strays(scores, STRAY_DEVIATIONS, MOST_STRAYS)
+    fusion, scores = fit_fusion(scorer.heads, reference, model.memory.lessons, model.memory.home_reference)
+    is_stray = find_strays(fusion, scores, STRAY_DEVIATIONS, MOST_STRAYS)
     strays = [image for image, stray in zip(normals.held, is_stray, strict=True) if stray]
     if strays:
         normals, maps = normals.without(strays), MapSample(model.embedder)

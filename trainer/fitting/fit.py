@@ -21,7 +21,7 @@ from coreshift.trainer.memory import Memory, Site, Thumbnails
 from coreshift.trainer.model import FORMAT, Card, Model
 
 FEWEST_IMAGES = 10  # however high the false-alarm rate
-STRAY_DEVIATIONS = 7  # robust ones above the median. The scores of clean sets have long tails
+STRAY_DEVIATIONS = 6  # robust ones above the median. The scores of clean sets have long tails
 MOST_STRAYS = 0.1  # of the images; more are a second product
 
 
@@ -90,7 +90,7 @@ def fit_model(
 
     fusion, calibration, strays = Fusion.identity(scorer.heads), torch.empty(0), []
     if reference:
-        is_stray = find_strays(fit_fusion(scorer.heads, reference)[1], STRAY_DEVIATIONS, MOST_STRAYS)
+        is_stray = find_strays(*fit_fusion(scorer.heads, reference), STRAY_DEVIATIONS, MOST_STRAYS)
         strays = [image for image, stray in zip(calibrating, is_stray, strict=True) if stray]
         if held_out:
             reference = reference.of_images(~is_stray)
@@ -108,8 +108,10 @@ def fit_model(
     return with_strays(Model(card, embedder, scorer, fusion, calibration, memory), strays)
 
 
-def find_strays(scores: Tensor, deviations: float, most: float) -> Tensor:
+def find_strays(fusion: Fusion, scores: Tensor, deviations: float, most: float) -> Tensor:
     """(images,): true for the few scores that lie so many robust deviations above the median."""
+    if not fusion.is_standardised and scores.min() > 0:
+        scores = scores.sqrt()  # most plain scores are squared distances, which lean upwards far more
     low, middle, high = scores.quantile(torch.tensor([0.25, 0.5, 0.75]))
     # Scores lean upwards, so the upper half's spread is the one to go by, unless chance has made it the smaller.
     deviation = max(high - low, 2 * (high - middle)) / IQR_PER_DEVIATION

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from coreshift.errors import CoreshiftError
 from coreshift.trainer.calibration.fusion import Lessons, location_and_scale
@@ -18,6 +19,7 @@ from coreshift.trainer.memory import Memory, Site, Thumbnails
 from coreshift.trainer.model import Model
 
 FAIR_SAMPLE_LEVEL = 0.05  # of the tests that new normal images are a random sample
+SAME_IMAGE = 0.999  # the cosine of two labelled images' offsets
 
 
 def teachable_site(model: Model) -> tuple[Site, Reference]:
@@ -68,7 +70,9 @@ def add_novel(model: Model, images: Iterable[Embedded]) -> Model:
         # Each head's highest tile is its evidence, but the embedding is that of the tile that scores highest.
         deviations = (model.scorer(image.features).amax(0) - centre) / scale
         offset = embedding(image.features)[model.tile_scores(image.features).argmax()] - normal_mean
-        parts.append({"deviations": deviations[None], "offsets": offset[None]})
+        # A table of labels that has grown since the last update holds the earlier images again.
+        if not any((functional.cosine_similarity(part["offsets"], offset[None]) > SAME_IMAGE).any() for part in parts):
+            parts.append({"deviations": deviations[None], "offsets": offset[None]})
     return _recalibrated(model, replace(model.memory, lessons=Lessons(**join(parts))))
 
 

@@ -75,18 +75,16 @@ class CoreScorer(Scorer[CoreScoring]):
         similarity = self._on_sphere(features["whole"]) @ self.bank.T
         nearest = similarity.topk(min(self.settings.neighbours, len(self.bank))).values
         scores = [(1 - nearest.mean(1)).clamp(min=SMALLEST_DISTANCE).log()]
-        for values in self._patch_scores(features):
+        for values in (maps.flatten(1) for maps in self.evidence(features).values()):
             scores.append(values.topk(min(self.settings.patches, values.shape[1])).values.mean(1))
         return torch.stack(scores, 1)
 
     def evidence(self, features: Features) -> dict[str, Tensor]:
-        patch, blemish = self._patch_scores(features)
-        return {"patch": as_grid(patch), "blemish": as_grid(blemish)}
-
-    def _patch_scores(self, features: Features) -> tuple[Tensor, Tensor]:
-        """Each (n, patches)."""
         offsets = features["patches"].float() - self.patch_means
-        return log_distances(offsets, self.patch_whitener), offsets @ self.blemish_direction
+        blemish = as_grid(offsets @ self.blemish_direction)
+        # A blemish spans several patches, so its neighbours count as much as a patch itself.
+        around = functional.avg_pool2d(blemish[:, None], 3, 1, 1, count_include_pad=False)[:, 0]
+        return {"patch": as_grid(log_distances(offsets, self.patch_whitener)), "blemish": (blemish + around) / 2}
 
     def _on_sphere(self, whole: Tensor) -> Tensor:
         return functional.normalize(whiten(whole, self.style_directions))

@@ -20,7 +20,7 @@ class CoreTraining(Backbone):
     object_focus: NonNegativeFloat = 4  # pooling weights a patch by its distance from the border, to this power
     colour_weight: NonNegativeFloat = 0.5  # of a patch's colour, beside its unit-length feature
     silhouette: bool | None = None  # also look at a small object's enlarged outline; None decides from the images
-    silhouette_weight: PositiveFloat = 2
+    silhouette_weight: PositiveFloat = 4
     view_budget: PositiveInt = 100  # restyled views in all, but one to `most_views` an image
     most_views: PositiveInt = 4
     blemish_budget: PositiveInt = 64  # images that get a crafted blemish, on average
@@ -47,8 +47,8 @@ class CoreScoring(Settings):
 
 
 BY_KIND: dict[LookingFor, CoreScoring] = {
-    "anything": CoreScoring(weights=HeadWeights(whole=1, patch=0.25, blemish=0.25), knee=10),
+    "anything": CoreScoring(weights=HeadWeights(whole=1, patch=0.25, blemish=0.25), knee=3),
     "objects": CoreScoring(weights=HeadWeights(whole=1, patch=0, blemish=0), knee=10),
     "defects": CoreScoring(weights=HeadWeights(whole=0.25, patch=1, blemish=0), knee=10),
-    "lesions": CoreScoring(weights=HeadWeights(whole=1, patch=0.25, blemish=1), knee=1.5),
+    "lesions": CoreScoring(weights=HeadWeights(whole=1, patch=0.25, blemish=0.75), knee=1),
 }
