@@ -77,5 +77,6 @@ def recalibrate(model: Model, memory: Memory) -> tuple[Fusion, Tensor]:
         home_centre, home_scale = location_and_scale(home_scores)
         centre, scale = location_and_scale(scores)
         scores = torch.cat([scores, centre + scale * (home_scores - home_centre) / home_scale])
-    needed = min(conformal.images_needed(model.card.false_alarm_rate), len(model.calibration) or len(scores) * 2)
-    return fusion, conformal.padded(scores, needed)
+    rate = model.card.false_alarm_rate
+    had_enough = memory.site or len(model.calibration) >= conformal.images_needed(rate)  # before strays were set aside
+    return fusion, conformal.padded(scores, conformal.images_needed(rate)) if had_enough else scores
