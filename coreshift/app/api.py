@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 
-from coreshift.app import fitting
+from coreshift.app import fitting, teaching
+from coreshift.app.outcomes import Outcome
 from coreshift.app.predicting import Outputs, Summary, predict_files
 from coreshift.config.images import LookingFor
 from coreshift.errors import CoreshiftError
@@ -103,12 +104,12 @@ class Detector(BaseEstimator):  # type: ignore[misc]
         """
         files = [Path(labels)] if labels else []
         return self._from(
-            fitting.update(self._model, normal, novel, files, false_alarm_rate, threshold, self.skip_unusable)
+            teaching.update(self._model, normal, novel, files, false_alarm_rate, threshold, self.skip_unusable)
         )
 
     def adapt(self, images: Images) -> Self:
         """Return a new detector for the site that these images come from. Up to a tenth of them may be novel."""
-        return self._from(fitting.adapt(self._model, images, self.skip_unusable))
+        return self._from(teaching.adapt(self._model, images, self.skip_unusable))
 
     def inspect(self, images: Images, maps: bool = True) -> Inspection:
         """Each image's path, score, p-value and flag, with its raw map, mask and boxes; and the batch's drift."""
@@ -202,12 +203,12 @@ class Detector(BaseEstimator):  # type: ignore[misc]
             raise CoreshiftError("This detector is not fitted. Call `fit`, or use `Detector.load`.")
         if self.false_alarm_rate != self._fitted_rate:
             self.model_, self._fitted_rate = (
-                fitting.with_rate(self.model_, self.false_alarm_rate),
+                teaching.with_rate(self.model_, self.false_alarm_rate),
                 self.false_alarm_rate,
             )
         return self.model_
 
-    def _from(self, outcome: fitting.Outcome) -> Self:
+    def _from(self, outcome: Outcome) -> Self:
         _warn(outcome)
         detector = self._around(outcome.model)
         detector.skip_unusable, detector.suspects_ = self.skip_unusable, outcome.strays
@@ -243,6 +244,6 @@ def _split_by_label(inputs: list[Named], y: ArrayLike | None) -> tuple[list[Name
     return normal, novel
 
 
-def _warn(outcome: fitting.Outcome) -> None:
+def _warn(outcome: Outcome) -> None:
     for warning in outcome.warnings:
         warnings.warn(warning, stacklevel=3)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
 from itertools import product
 from pathlib import Path
@@ -14,7 +14,7 @@ from coreshift.app import process
 from coreshift.errors import CoreshiftError
 
 if TYPE_CHECKING:
-    from coreshift.app.fitting import Outcome
+    from coreshift.app.outcomes import Outcome
     from coreshift.trainer.model import Model
 
 KINDS = ("anything", "objects", "defects", "lesions")
@@ -120,10 +120,10 @@ def predict(load: Callable[[], "Model"], paths: list[Path], **outputs: Path | No
 @skip_unusable
 def update(load: Callable[[], "Model"], normal: list[Path], novel: list[Path], out: Path, **options: Any) -> None:
     """Teach a saved model, without its training images."""
-    from coreshift.app import fitting
+    from coreshift.app import teaching
 
     _check_before_fitting(out, *normal, *novel)
-    _save(fitting.update(load(), normal, novel, **options), out)
+    _save(teaching.update(load(), normal, novel, **options), out)
 
 
 @cli.command()
@@ -133,10 +133,10 @@ def update(load: Callable[[], "Model"], normal: list[Path], novel: list[Path], o
 @skip_unusable
 def adapt(load: Callable[[], "Model"], images: list[Path], out: Path, skip_unusable: bool) -> None:
     """Move a model to a new site, from its mostly normal images."""
-    from coreshift.app import fitting
+    from coreshift.app import teaching
 
     _check_before_fitting(out, *images)
-    _save(fitting.adapt(load(), images, skip_unusable), out)
+    _save(teaching.adapt(load(), images, skip_unusable), out)
 
 
 @cli.command()
@@ -265,5 +265,4 @@ def _check_before_fitting(out: Path, *inputs: Path) -> None:
 
 def _save(outcome: "Outcome", out: Path) -> None:
     outcome.model.save(out)
-    lines: Iterable[str] = (f"Saved {out}.", *outcome.notes, *outcome.warnings)
-    print(*lines, sep="\n")
+    print(f"Saved {out}.", *outcome.notes, *outcome.warnings, sep="\n")

@@ -21,6 +21,7 @@ FLOAT_SLACK = 0.05  # of the range; resampling and colour conversion overshoot
 LEAST_SPAN = 1 / 16  # of a usual range. Data that fills less would lose its detail in 8 bits
 CAMERA_RANGES = [(0.0, 2.0**bits - 1) for bits in (8, 10, 12, 14, 16)]
 HOUNSFIELD_RANGE = (-1024.0, 3071.0)
+NO_DATA = "all its pixels are NaN, infinite or marked as missing"
 
 
 def to_8_bits(raster: Raster, preprocessing: Preprocessing) -> Pixels:
@@ -45,7 +46,7 @@ def extent(raster: Raster) -> ValueRange:
     values = raster.values[::step, ::step].astype(np.float64).ravel()
     values = values[np.isfinite(values)]
     if not values.size:
-        raise UnreadableImageError("all its pixels are NaN, infinite or marked as missing")
+        raise UnreadableImageError(NO_DATA)
     # A no-data value, such as -9999, may fill much of an image. It is always the lowest or the highest.
     inner = values[(values > values.min()) & (values < values.max())]
     is_varied = inner.size and inner.min() < inner.max()
@@ -73,7 +74,7 @@ def _value_range(raster: Raster, preprocessing: Preprocessing) -> ValueRange:
         return 0, 2**preprocessing.bit_depth - 1
     if raster.kind in preprocessing.ranges:
         if not np.isfinite(raster.values).any():
-            raise UnreadableImageError("all its pixels are NaN, infinite or marked as missing")
+            raise UnreadableImageError(NO_DATA)
         return preprocessing.ranges[raster.kind]
     return _range_of_type(raster)
 

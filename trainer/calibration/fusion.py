@@ -79,27 +79,10 @@ def fit_fusion(
     heads: Sequence[Head], reference: Reference, lessons: Lessons | None = None, home: Reference | None = None
 ) -> tuple[Fusion, Tensor]:
     """Return the fusion, and the score of each reference image. `home` lends its spread to a new site's few images."""
-    fusion = Fusion.identity(heads)
-    taught_part = torch.zeros(len(reference.heads))
     if len(heads) > 1 or lessons:
-        centre, scale = location_and_scale(reference.heads)
-        knees = torch.tensor([float(head.knee or 0) for head in heads])
-        fusion = replace(fusion, centre=centre, scale=scale, knees=knees)
-        discriminant = fusion.discriminant
-        if lessons:
-            discriminant, taught_part, taught_evidence = _discriminant(reference, lessons, home)
-            seen_by_heads = lessons.deviations.clamp(max=2 * MOST_EVIDENCE).mean(0)  # no one image decides
-            evidence = torch.cat([seen_by_heads, taught_evidence[None]]).clamp(0, MOST_EVIDENCE) ** 2
-            fusion = replace(fusion, weights=PRIOR_EVIDENCE * fusion.weights / fusion.weights.max() + evidence[:-1])
-            discriminant, taught_part = evidence[-1] * discriminant, evidence[-1] * taught_part
-        middle, spread = location_and_scale(fusion.tile_scores(reference.heads, reference.embedding) + taught_part)
-        gain = T_DEVIATION / spread
-        fusion = replace(fusion, weights=gain * fusion.weights, bias=T_MEAN - gain * middle)
-        taught_part = gain * taught_part
-    tile_scores = fusion.tile_scores(reference.heads, reference.embedding) + taught_part
-    if lessons:
-        fusion = replace(fusion, discriminant=gain * discriminant)
-        fusion = replace(fusion, bias=fusion.bias - reference.embedding.mean(0) @ fusion.discriminant)
+        fusion, tile_scores = _on_t_scale(*_standardised(heads, reference, lessons, home))
+    else:
+        fusion, tile_scores = Fusion.identity(heads), reference.heads[:, 0]
     tile_counts = reference.image.bincount()
     penalty = GUMBEL_SCALE * location_and_scale(tile_scores)[1]
     fusion = replace(fusion, tile_penalty=penalty, usual_tiles=tile_counts.median().float())
@@ -112,6 +95,40 @@ def location_and_scale(values: Tensor) -> tuple[Tensor, Tensor]:
     reach = CLIPPED_AT * (high - low) / IQR_PER_DEVIATION
     clipped = values.clamp(middle - reach, middle + reach)
     return clipped.mean(0), clipped.std(0, correction=0) + 1e-4 * middle.abs() + 1e-9
+
+
+def _standardised(
+    heads: Sequence[Head], reference: Reference, lessons: Lessons | None, home: Reference | None
+) -> tuple[Fusion, Tensor]:
+    """The weighted sum of z scores, and its value for each reference row."""
+    centre, scale = location_and_scale(reference.heads)
+    knees = torch.tensor([float(head.knee or 0) for head in heads])
+    fusion = replace(Fusion.identity(heads), centre=centre, scale=scale, knees=knees)
+    if not lessons:
+        return fusion, fusion.tile_scores(reference.heads, reference.embedding)
+
+    head_evidence = lessons.deviations.clamp(max=2 * MOST_EVIDENCE).mean(0)  # no one image decides
+    prior = PRIOR_EVIDENCE * fusion.weights / fusion.weights.max()
+    fusion = replace(fusion, weights=prior + _weight_for(head_evidence))
+
+    direction, held_out, evidence = _discriminant(reference, lessons, home)
+    weight = _weight_for(evidence)
+    tile_scores = fusion.tile_scores(reference.heads, reference.embedding) + weight * held_out
+    bias = -weight * reference.embedding.mean(0) @ direction
+    return replace(fusion, discriminant=weight * direction, bias=bias), tile_scores
+
+
+def _weight_for(evidence: Tensor) -> Tensor:
+    """From the labelled images' mean z."""
+    return evidence.clamp(0, MOST_EVIDENCE).square()
+
+
+def _on_t_scale(fusion: Fusion, tile_scores: Tensor) -> tuple[Fusion, Tensor]:
+    middle, spread = location_and_scale(tile_scores)
+    gain = T_DEVIATION / spread
+    bias = T_MEAN + gain * (fusion.bias - middle)
+    scaled = replace(fusion, weights=gain * fusion.weights, discriminant=gain * fusion.discriminant, bias=bias)
+    return scaled, T_MEAN + gain * (tile_scores - middle)
 
 
 def _discriminant(reference: Reference, lessons: Lessons, home: Reference | None) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,9 +1,9 @@
 """The `score` stage: fit and calibrate a scorer on stored features, then score the test sets."""
 
-import math
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import chain
+from pathlib import PurePath
 
 from coreshift.config.schema import Settings
 from coreshift.storage.hashing import digest, uniform
@@ -60,37 +60,50 @@ def feedback_sets(
         return [image for image in features.images(test, name) if image.name in paths]
 
     test_set = partial(stored_test_set, features=features, store=test)
-    models = {"": model}
     labelled = _draw(test["standard"], True, LABELLED_IMAGES, draw, "label", set())
-    taught_on: dict[str, set[str]] = {"": set(), "_taught": set(labelled)}
-    if len(labelled) == LABELLED_IMAGES and len(model.calibration):
-        models["_taught"] = add_novel(model, images_of("standard", labelled.values()))
-        for name in (name for name in ("standard", "shifted") if name in test.sets):
-            yield test_set(f"{name}_taught", name, models["_taught"], left_out=taught_on["_taught"])
+    can_teach = len(labelled) == LABELLED_IMAGES and len(model.calibration) > 0
+    taught = add_novel(model, images_of("standard", labelled.values())) if can_teach else None
+    if taught:
+        yield test_set("standard_taught", "standard", taught, left_out=set(labelled))
     if "shifted" not in test.sets:
         return
+    known = set(labelled) | _namesakes(test["shifted"], labelled.values())
+    if taught:
+        yield test_set("shifted_taught", "shifted", taught, left_out=known)
 
     site = _draw(test["shifted"], False, adapt_images - round(NOVEL_SHARE * adapt_images), draw, "adapt", set())
-    strays = round(len(site) * NOVEL_SHARE / (1 - NOVEL_SHARE))
-    site |= _draw(test["shifted"], True, strays, draw, "adapt", set(site) | set(labelled))
-    if len(site) >= site_images_needed(model):
-        images = images_of("shifted", site.values())
-        for suffix, start in models.items():
-            adapted = adapt(start, images, sum(len(image.tiles) for image in images), digest(sorted(site))).model
-            yield test_set(f"shifted_adapted{suffix}", "shifted", adapted, left_out=set(site) | taught_on[suffix])
+    stray_count = round(len(site) * NOVEL_SHARE / (1 - NOVEL_SHARE))
+    site |= _draw(test["shifted"], True, stray_count, draw, "adapt", set(site) | known)
+    if len(site) < site_images_needed(model):
+        return
+    images = images_of("shifted", site.values())
+    move = partial(adapt, images=images, rows=sum(len(image.tiles) for image in images), digest=digest(sorted(site)))
+    yield test_set("shifted_adapted", "shifted", move(model).model, left_out=set(site))
+    if taught:
+        yield test_set("shifted_adapted_taught", "shifted", move(taught).model, left_out=set(site) | known)
+
+
+def _namesakes(rows: RowSet, paths: Collection[str]) -> set[str]:
+    """The groups of novel images with these files' names. A copy that was restyled elsewhere may show no other way."""
+    stems = {PurePath(path).stem for path in paths if PurePath(path).suffix}
+    return {group for group, path, is_novel in _described(rows) if is_novel and PurePath(path).stem in stems}
+
+
+def _described(rows: RowSet) -> Iterator[tuple[str, str, bool]]:
+    return zip(rows.columns["group"], rows.columns["path"], rows.columns["novel"], strict=True)
 
 
 def _draw(rows: RowSet, novel: bool, count: int, draw: int, purpose: str, taken: set[str]) -> dict[str, str]:
     """One image's path from each of up to `count` groups, by group. Half of the groups are always left for testing."""
-    columns = zip(*(rows.columns[name] for name in ("group", "path", "novel")), strict=True)
-    paths = {group: path for group, path, is_novel in columns if is_novel == novel and group not in taken}
+    paths = {group: path for group, path, is_novel in _described(rows) if is_novel == novel and group not in taken}
     order = sorted(paths, key=lambda group: uniform(draw, purpose, group))
-    return {group: paths[group] for group in order[: min(count, math.floor(len(paths) / 2))]}
+    return {group: paths[group] for group in order[: min(count, len(paths) // 2)]}
 
 
 def stored_test_set(
     title: str, name: str, model: Model, features: StoredFeatures, store: Store, left_out: Collection[str] = ()
 ) -> TestSet:
+    """The store's set `name` under this title, without the groups that are `left_out`."""
     rows = store[name]
     novel = (rows.columns["novel"][image.start] for image in rows.image_rows())
     labelled = zip(features.images(store, name), novel, strict=True)
