@@ -1,4 +1,4 @@
-"""Measure the tables of docs/results.md and docs/core.md on real data.
+"""Measure the tables of the papers' detectors and the baselines in docs/results.md, on real data.
 
 experiments.yaml says what runs. Pairs whose data is missing, and experiments that are not named, keep their rows.
 """
@@ -7,18 +7,16 @@ import json
 from pathlib import Path
 from typing import Any
 
-import workshop
-from ablation import ablation
-from coreshift.pipeline.sources import load_recipe
-from coreshift.trainer.detectors import DETECTORS
-from coreshift.trainer.report import published
-from pages import Row, update_table
+import scratch
+from doc_tables import Row, update_table
 
+from coreshift.app.projects import edit_params, preset
 from coreshift.config.params import change
 from coreshift.config.schema import read_yaml
 from coreshift.errors import CoreshiftError
-from coreshift.projects import edit_params, preset
-from coreshift.summary import percent
+from coreshift.pipeline.pairs.sources import load_recipe
+from coreshift.trainer.report.page import published
+from coreshift.trainer.report.summary import percent
 
 Metrics = dict[str, dict[str, Any]]  # by pair and detector
 
@@ -34,14 +32,14 @@ def available(pair: str) -> bool:
 
 def measure(experiment: dict[str, Any]) -> Metrics:
     changes = change(preset(experiment["preset"]) if "preset" in experiment else {}, experiment["params"])
-    workshop.configure(changes)
+    scratch.configure(changes)
     if not (pairs := [pair for pair in changes["pairs"] if available(pair)]):
         return {}
     edit_params({"pairs": pairs})
-    twins = any(DETECTORS[name][0].trains_on_twins for name in changes["detectors"])
+    scratch.run("coreshift", "stage", "code")
     for pair in pairs:
-        workshop.stages(pair, "segment", "pair", *(["saliency", "aood"] if twins else []))
-    workshop.run("coreshift", "train")
+        scratch.stages(pair, "segment", "pair", "saliency", "aood")
+    scratch.run("coreshift", "train")
     return dict(json.loads(Path("results/metrics.json").read_bytes()))
 
 
@@ -64,15 +62,13 @@ def rows_by_pair(metrics: Metrics, label: str, columns: dict[str, str]) -> list[
 
 def main() -> None:
     plan = read_yaml(Path(__file__).with_name("experiments.yaml"))
-    for name in workshop.enter(workshop.parser(__doc__, "accuracy"), plan["experiments"]).names:
+    for name in scratch.enter(scratch.parser(__doc__, "accuracy"), plan["experiments"]).names:
         experiment = plan["experiments"][name]
         metrics = measure(experiment)
         for table in experiment.get("tables", ()):
             columns = plan["tables"][table]
             rows = rows_by_pair(metrics, experiment.get("label", "{}"), columns)
             update_table("results.md", table, ["Pair", "Detector", *columns], rows, keys=2)
-        if "ablation" in experiment and list(metrics) == experiment["params"]["pairs"]:
-            update_table("core.md", "ablation", ["Variant", *metrics, "Mean"], list(ablation(list(metrics))), keys=1)
 
 
 if __name__ == "__main__":

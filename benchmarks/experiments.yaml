@@ -4,20 +4,11 @@ tables:
   leak: *both
   setups: *both
   cifar: {Other CIFAR: standard.auroc, DTD: dtd.auroc, Linear probe: standard.linear_probe}
-  alarms:
-    Standard: standard.false_alarm_rate
-    Shifted: shifted.false_alarm_rate
-    Adapted: shifted_adapted.false_alarm_rate
-    Adapted AUROC: shifted_adapted.auroc
 
 experiments:
-  core:
-    tables: [pairs, alarms]
-    ablation: true
-    params: {pairs: &six [wbc, brain, digits, bottle, pacs_dog, pacs_house], detectors: [core], seeds: [0, 1, 2]}
   frozen:
     tables: [pairs]
-    params: {pairs: *six, detectors: [knn, mahalanobis]}
+    params: {pairs: &six [wbc, brain, digits, bottle, pacs_dog, pacs_house], detectors: [knn, mahalanobis]}
   cvt-short:
     tables: [pairs]
     label: "{}, short"
@@ -37,7 +28,7 @@ experiments:
 
   leak:
     tables: [leak]
-    params: {pairs: [brain, brain_leaky], detectors: [knn], aood.variants: 1, saliency.size: 64}
+    params: {pairs: [brain, brain_leaky], detectors: [knn]}
 
   setup-a:
     tables: [setups]

@@ -1,17 +1,23 @@
-"""Measure incremental rebuilds, and each stage's growth in time and memory, for docs/workflows.md."""
+"""Measure incremental rebuilds, and each stage's growth in time and memory, for docs/speed.md."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-import workshop
-from pages import Row, update_table
-from workshop import RAW, run
+import scratch
+from doc_tables import Row, update_table
+from scratch import RAW, run
 
-from coreshift.cli import STAGES
-from coreshift.layout import Layout
-from coreshift.store import Store
+from coreshift.pipeline.stages import STAGES as DATA_STAGES
+from coreshift.storage.layout import Layout
+from coreshift.storage.store import Store
+from coreshift.trainer.stages import RUN_STAGES
 
 ENTRY = "bench: {main: {root: data/bench, normal: normal, novel: novel}}"
+STAGES = {
+    **{stage.__name__: ["bench"] for stage in DATA_STAGES},
+    **{stage.__name__: ["bench", "cts", "0"] for stage in RUN_STAGES},
+    "report": [],
+}
 COUNT, CHANGED = 5000, 50
 SMALL = {
     "detectors": ["cts"],
@@ -25,13 +31,13 @@ SMALL = {
 
 def mosaics(folder: Path, numbers: range, side: int) -> None:
     """Distinct JPEG files, each of four CIFAR photographs."""
-    workshop.mosaics(sorted(RAW.glob("cifar10*/**/*.png"))[:4000], side // 2, (2, 2), numbers, folder)
+    scratch.mosaics(sorted(RAW.glob("cifar10*/**/*.png"))[:4000], side // 2, (2, 2), numbers, folder)
 
 
 def project(count: int, side: int, changes: dict[str, object]) -> Path:
-    workshop.forget()
-    workshop.configure({"pairs": ["bench"], **changes}, ENTRY)
-    normal, novel = workshop.empty("bench/normal"), workshop.empty("bench/novel")
+    scratch.forget()
+    scratch.configure({"pairs": ["bench"], **changes}, ENTRY)
+    normal, novel = scratch.empty("bench/normal"), scratch.empty("bench/novel")
     mosaics(normal, range(count * 9 // 10), side)
     mosaics(novel, range(count * 9 // 10, count), side)
     return normal
@@ -50,7 +56,7 @@ def incremental() -> Iterator[Row]:
     for number in range(third):
         (normal / f"{COUNT + number}.jpg").rename(normal / f"{number}.jpg")
     again, stores = build()
-    workshop.forget()
+    scratch.forget()
     clean, expected = build()
     yield ["Clean build", "After changing 1%", "Share", "Same stores"]
     yield [f"{clean:.0f} s", f"{again:.0f} s", f"{again / clean:.0%}", "yes" if stores == expected else "no"]
@@ -60,8 +66,7 @@ def growth() -> Iterator[Row]:
     usages = []
     for count in (COUNT, 10 * COUNT):
         project(count, 64, SMALL)
-        arguments = {"pipeline": ["bench"], "trainer": ["bench", "cts", "0"]}
-        usages.append([run("coreshift", "stage", n, *arguments[side] * (n != "report")) for n, side in STAGES.items()])
+        usages.append([run("coreshift", "stage", name, *arguments) for name, arguments in STAGES.items()])
     yield ["Stage", "Seconds", "Ratio", "Peak MB", "Ratio"]
     for name, *both in zip(STAGES, *usages, strict=True):
         figures = zip(*both, strict=True)
@@ -70,9 +75,9 @@ def growth() -> Iterator[Row]:
 
 def main() -> None:
     benchmarks = {"incremental": incremental, "growth": growth}
-    for name in workshop.enter(workshop.parser(__doc__, "scale"), benchmarks).names:
+    for name in scratch.enter(scratch.parser(__doc__, "scale"), benchmarks).names:
         header, *rows = benchmarks[name]()
-        update_table("workflows.md", name, header, rows, keys=int(len(rows) > 1))
+        update_table("speed.md", name, header, rows, keys=int(len(rows) > 1))
 
 
 if __name__ == "__main__":

@@ -3,11 +3,11 @@
 import sys
 
 import numpy as np
-from coreshift.pipeline.crafting import Craft, Material
 
 from coreshift.config.params import load
-from coreshift.layout import Layout
-from coreshift.store import Store
+from coreshift.pipeline.aood.crafting import Craft, Material
+from coreshift.storage.layout import Layout
+from coreshift.storage.store import Store
 
 job = Craft(load().aood)
 images, maps = (Store(Layout(sys.argv[1]).store(name))["train"].array[:] for name in ("train", "saliency"))

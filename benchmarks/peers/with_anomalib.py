@@ -1,8 +1,14 @@
-"""anomalib's detectors, without its visualiser and thresholds: fit|predict NAME MODEL.pt FOLDER DEVICE [OUT.csv]"""
+"""anomalib's detectors at their defaults, without its visualiser and thresholds.
+
+fit NAME FOLDER DEVICE MODEL.pt
+predict NAME FOLDER DEVICE MODEL.pt OUT.csv
+sample NAME FOLDER DEVICE      fit on normal/ and score images/ into NAME.csv
+"""
 
 import csv
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from anomalib.data import Folder, PredictDataset
@@ -10,23 +16,39 @@ from anomalib.engine import Engine
 from anomalib.models import AnomalyDINO, Patchcore
 from torch.utils.data import DataLoader
 
-action, name, file, folder, device, *out = sys.argv[1:]
-kind, options = {
-    "PatchCore": (Patchcore, {}),
-    "PatchCore, 1% coreset": (Patchcore, {"coreset_sampling_ratio": 0.01}),
-    "AnomalyDINO": (AnomalyDINO, {}),
-}[name]
-torch.manual_seed(0)
-model = kind(**options, post_processor=False, evaluator=False, visualizer=False)
-quiet = {"logger": False, "enable_progress_bar": False, "default_root_dir": "runs/peer"}
-engine = Engine(accelerator=device, devices=1, limit_val_batches=0, **quiet)
-if action == "fit":
-    engine.fit(model, datamodule=Folder("images", folder, test_split_mode="none", val_split_mode="none"))
-    torch.save(model.state_dict(), file)
-else:
-    model.load_state_dict(torch.load(file))
-    images = PredictDataset(folder)
-    batches = engine.predict(model, dataloaders=DataLoader(images, 8, collate_fn=images.collate_fn))
+action, name, folder, device, *files = sys.argv[1:]
+
+
+def new_model() -> Any:
+    torch.manual_seed(0)
+    kind = {"PatchCore": Patchcore, "AnomalyDINO": AnomalyDINO}[name]
+    return kind(post_processor=False, evaluator=False, visualizer=False)
+
+
+def new_engine() -> Any:
+    quiet = {"logger": False, "enable_progress_bar": False, "default_root_dir": "runs/peer"}
+    return Engine(accelerator=device, devices=1, limit_val_batches=0, **quiet)
+
+
+def fit(normal: Path) -> Any:
+    model = new_model()
+    new_engine().fit(model, datamodule=Folder("images", normal, test_split_mode="none", val_split_mode="none"))
+    return model
+
+
+def predict(model: Any, unseen: Path, out: Path) -> None:
+    images = PredictDataset(unseen)
+    batches = new_engine().predict(model, dataloaders=DataLoader(images, 8, collate_fn=images.collate_fn))
     rows = [row for batch in batches for row in zip(batch.image_path, batch.pred_score.flatten().tolist(), strict=True)]
-    with Path(out[0]).open("w", newline="") as table:
+    with out.open("w", newline="") as table:
         csv.writer(table).writerows([("path", "score"), *rows])
+
+
+if action == "fit":
+    torch.save(fit(Path(folder)).state_dict(), files[0])
+elif action == "predict":
+    loaded = new_model()
+    loaded.load_state_dict(torch.load(files[0]))
+    predict(loaded, Path(folder), Path(files[1]))
+else:
+    predict(fit(Path(folder, "normal")), Path(folder, "images"), Path(folder, f"{name}.csv"))

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from coreshift.config.params import TEMPLATE
-from coreshift.projects import COPIED, edit_params, init
+from coreshift.app.projects import COPIED, TEMPLATE, edit_params, init
 
 RAW = Path("data/raw")
 

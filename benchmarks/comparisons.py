@@ -1,4 +1,4 @@
-"""Each race runs one piece of work through coreshift's command and through its peer, on the same real images."""
+"""Each comparison runs one piece of work through coreshift's command and through its peer, on the same real images."""
 
 import sys
 from collections.abc import Iterable
@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import scratch
 import torch
-import workshop
-from coreshift.pipeline.sam import load_sam
-from coreshift.pipeline.segment import object_mask
-from workshop import RAW, folder_of, run, stages
+from scratch import RAW, folder_of, run, stages
 
 from coreshift.config.params import load
-from coreshift.layout import Layout
-from coreshift.store import Store
+from coreshift.pipeline.shifts.sam import load_sam
+from coreshift.pipeline.shifts.segment import object_mask
+from coreshift.storage.layout import Layout
+from coreshift.storage.store import Store
 
 HERE = Path(__file__).resolve().parent
 PAIR, IMAGES = Layout("bench"), Path("data/images.npy")
@@ -26,6 +26,18 @@ class Times(NamedTuple):
     ours: float
     peer: float
     note: str = ""
+
+
+def peers_python() -> Path:
+    """The peers' interpreter, in an environment of their own in the work folder."""
+    folder = Path(".peers")
+    python = folder.absolute() / "bin" / "python"
+    if not (folder / "installed").exists():
+        run(sys.executable, "-m", "venv", folder)
+        run(python, "-m", "pip", "install", "--quiet", "-r", HERE / "peers" / "requirements.txt")
+        run(python, "-m", "pip", "install", "--quiet", "--force-reinstall", "--no-deps", "opencv-python-headless")
+        (folder / "installed").touch()
+    return python
 
 
 def photographs(count: int) -> list[Path]:
@@ -41,7 +53,7 @@ def bottles(count: int) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class Races:
+class Comparisons:
     python: Path  # the peers' interpreter
     device: str
 
@@ -49,8 +61,11 @@ class Races:
         return run(self.python, HERE / "peers" / f"with_{script}.py", *arguments).seconds
 
     def project(self, entry: str = ALL_FOR_TRAINING, changes: dict[str, Any] | None = None) -> None:
-        workshop.forget()
-        workshop.configure({"pairs": ["bench"], "compute.device": self.device, **(changes or {})}, f"bench: {entry}")
+        scratch.forget()
+        scratch.configure(
+            {"pairs": ["bench"], "compute.device": self.device, "aood.always": True, **(changes or {})},
+            f"bench: {entry}",
+        )
 
     def stored(self, files: Iterable[Path], changes: dict[str, Any] | None = None) -> None:
         """Decode the images for both sides."""
@@ -73,8 +88,8 @@ class Races:
 
     def decode_large(self, count: int) -> Times:
         """Mosaics of photographs, as large as a phone's pictures."""
-        folder = workshop.empty("images")
-        workshop.mosaics(photographs(600), 224, (13, 18), range(count), folder)
+        folder = scratch.empty("images")
+        scratch.mosaics(photographs(600), 224, (13, 18), range(count), folder)
         return self._decode(folder)
 
     def _decode(self, folder: Path) -> Times:
@@ -94,7 +109,9 @@ class Races:
         found = np.asarray(Store(PAIR.store("masks"))["masks"].array[:])
         expected = np.stack([object_mask(background, settings.margin) for background in np.load("data/peer.npy")])
         overlaps = (found & expected).sum((1, 2)) / (found | expected).sum((1, 2))
-        return Times(ours, peer, f"IoU {overlaps.mean():.3f}, at worst {overlaps.min():.3f}")
+        return Times(
+            ours, peer, f"Ours at 448 px, the peer at 1024; IoU {overlaps.mean():.3f}, at worst {overlaps.min():.3f}"
+        )
 
     def train(self, steps: int, detector: str) -> Times:
         self.stored(photographs(128), {f"train.{detector}.max_steps": steps, "aood.variants": 2})
@@ -123,10 +140,10 @@ class Races:
         return run("coreshift", "fit", folder, "--out", "data/ours", "--set", f"compute.device={self.device}").seconds
 
     def fit_peer(self, name: str, folder: Path) -> float:
-        return self.peer("anomalib", "fit", name, f"data/{name}.pt", folder.resolve(), self.device)
+        return self.peer("anomalib", "fit", name, folder.resolve(), self.device, f"data/{name}.pt")
 
     def predict_ours(self, folder: Path) -> float:
         return run("coreshift", "predict", "data/ours", folder, "--out", "data/scores.csv").seconds
 
     def predict_peer(self, name: str, folder: Path) -> float:
-        return self.peer("anomalib", "predict", name, f"data/{name}.pt", folder, self.device, "data/scores.csv")
+        return self.peer("anomalib", "predict", name, folder, self.device, f"data/{name}.pt", "data/scores.csv")

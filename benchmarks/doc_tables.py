@@ -3,24 +3,25 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 
-from coreshift.atomic import write_text
+from coreshift.storage.atomic import write_text
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 Row = Sequence[str]
 
 
-def auroc_row(label: str, pairs: Sequence[Sequence[float]]) -> Row:
-    """Standard and shifted AUROC for each pair, then their means."""
-    means = [fmean(column) for column in zip(*pairs, strict=True)]
-    return [label, *(f"{100 * standard:.1f} / {100 * shifted:.1f}" for standard, shifted in [*pairs, means])]
+def both(first: float, second: float) -> str:
+    """Two shares in percent, as in `90.1 / 75.8`."""
+    return f"{100 * first:.1f} / {100 * second:.1f}"
 
 
 def update_table(page: str, name: str, header: Row, rows: Sequence[Row], keys: int) -> None:
-    """Rewrite the table after `<!-- name -->`. A row replaces the one with the same first `keys` cells."""
+    """Rewrite the table after `<!-- name -->`, or add it. A row replaces the one with the same first `keys` cells."""
     pattern = f"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)"
-    before, old, after = re.split(pattern, (DOCS / page).read_text("utf-8"), maxsplit=1)
+    text = (DOCS / page).read_text("utf-8")
+    if f"<!-- {name} -->" not in text:
+        text += f"\n## {name.capitalize()}\n\n<!-- {name} -->\n<!-- end -->\n"
+    before, old, after = re.split(pattern, text, maxsplit=1)
     kept = [line[2:-2].split(" | ") for line in old.splitlines()[2:]]
     merged = list({tuple(row[:keys]): row for row in [*kept, *rows]}.values())
     groups = [row[0] for row in merged]
