@@ -41,9 +41,9 @@ aood:
   always: false  # craft twins even if no chosen detector trains on them
   seed: 0
   method: core  # core, random, whole, cutpaste, mixup or folder
-  variants: 8  # twins an image
+  variants: 4  # twins an image
   area: [0.2, 0.5]
-  transforms: [rotation, elastic, grid_distortion, shuffle, zoom, cutout, pixelate, spatter]
+  transforms: [rotation, elastic, grid_distortion]  # also shuffle, zoom, cutout, and corruptions such as spatter
   min_change: 0.4  # a draw that changes the region by less than this share of its contrast is redrawn
   folder: null  # the images for mixup and folder
 
@@ -55,27 +55,28 @@ train:
     size: 224  # a pair that is `looking_for: defects` raises it
     not_style: []  # what must count as novel even for the whole image: colour, scale
   cts:
-    backbone: resnet18.tv_in1k
+    backbone: vit_small_patch14_dinov2.lvd142m
     weights: null
-    size: 96
+    size: 112
     epochs: 200
     max_steps: 100  # ends training sooner; null for no limit
     batch: 32
-    learning_rate: 1.0e-4
+    learning_rate: 1.0e-3
     weight_decay: 1.0e-5
     temperature: 0.2
-    student: pretrained  # or fresh
+    student: shared  # small layers on the teacher's frozen backbone; or a whole network, pretrained or fresh
+    pool: 256  # images whose views and twins a shared student trains on
     head: unit  # how the binary head joins the features: raw, unit or none
-    head_scale: 1.0
+    head_scale: 0.1
     loss: ocl  # ocl, one_way, two_terms, difference or ts
-    views: {jitter: 0.8, brightness: 0.8, contrast: 0.8, saturation: 0.8, hue: 0.2,
-            gray: 0.2, flip: 0.5, blur: 0.2, solarize: 0, min_crop: 1}
+    views: {jitter: 0.8, brightness: 0.4, contrast: 0.4, saturation: 0.4, hue: 0.1,
+            gray: 0.2, flip: 0, blur: 0.2, solarize: 0, min_crop: 1}
   cvt:
-    backbone: vit_tiny_patch16_224.augreg_in21k_ft_in1k
+    backbone: vit_base_patch14_dinov2.lvd142m
     weights: null
-    size: 128
-    epochs: 20
-    max_steps: 60
+    size: 168
+    epochs: 0  # training that two cores can afford only harms; the preset cvt-paper trains
+    max_steps: null
     batch: 32
     learning_rate: 1.0e-6
     weight_decay: 0.1
@@ -95,8 +96,8 @@ score:  # changing these rescores from stored features
   adapt_images: 40  # shifted images, 5% of them novel, for the shifted_adapted figures; 0 for none
   core:
     weights: {whole: null, patch: null, blemish: null}  # null goes by the pair's `looking_for`
-  cts: {head_weight: 1.0}
-  cvt: {features: ensemble, clusters: 1}  # features: encoder, predictor or ensemble
+  cts: {head_weight: 1.0, whitened_share: 0.33}  # 0 is the plain cosine, and 1 the whitened difference
+  cvt: {features: encoder, clusters: 1}  # after training, also predictor or ensemble
   knn: {neighbours: 2}
   mahalanobis: {clusters: 1}
 

@@ -50,7 +50,7 @@ def tiny(tiny_weights):
             "precision": "fp32",
             "core": {**vit, "most_views": 2},
             "cts": {**cnn, "size": 32, "max_steps": 4},
-            "cvt": {**vit, "max_steps": 4, "hidden": 32},
+            "cvt": {**vit, "epochs": 20, "max_steps": 4, "hidden": 32},
             "knn": cnn,
             "mahalanobis": cnn,
         },

@@ -9,15 +9,18 @@ from coreshift.config.params import defaults
 from coreshift.trainer.detectors.base.registry import find_detector
 from coreshift.trainer.training import ranks
 
-SETTINGS = {
-    "train.cts": {"backbone": "test_resnet", "size": 32},
-    "train.cvt": {"backbone": "test_vit", "size": 32, "hidden": 16},
+SETUPS = {
+    "shared": ("cts", {"backbone": "test_resnet", "size": 32}),
+    "whole": ("cts", {"backbone": "test_resnet", "size": 32, "student": "fresh"}),
+    "cvt": ("cvt", {"backbone": "test_vit", "size": 32, "hidden": 16}),
 }
 
 
-def step(detector):
+def step(setup):
+    detector, changes = SETUPS[setup]
+    settings = training(defaults({f"train.{detector}": changes}), detector)
     torch.manual_seed(0)
-    objective = find_detector(detector).encoder(training(defaults(SETTINGS), detector), False).objective(20)
+    objective = find_detector(detector).encoder(settings, False).objective(20)
     images, twins = torch.randint(256, (2, 7, 32, 32, 3), dtype=torch.uint8)  # seven do not divide evenly
     objective.eval()  # freezes batch norm, whose statistics are each rank's own
     synchronised = ranks.synchronised(objective)
@@ -29,4 +32,4 @@ def step(detector):
 
 if __name__ == "__main__":
     with ranks.joined("cpu"):
-        torch.save({name: step(name) for name in ("cts", "cvt")}, f"{sys.argv[1]}/{ranks.own()}.pt")
+        torch.save({name: step(name) for name in SETUPS}, f"{sys.argv[1]}/{ranks.own()}.pt")

@@ -39,7 +39,7 @@ def test_pairs_that_are_off_need_no_data_and_windows_files_are_read():
         ("params", "temperature:", "temprature:", r"params.yaml: train.cts.temprature: .* `temperature`\?"),
         ("params", "  precision: auto  # for", "  precison: auto  # for", r"train.precison: .* `precision`\?"),
         ("params", "[core, cts]", "[core, kn]", r"There is no detector `kn`. Did you mean `knn`\?"),
-        ("params", "  cts: {head_weight: 1.0}\n", "", r"params.yaml: score.cts: missing. .* `cts: {}`"),
+        ("params", "  cts: {head_weight", "  #", r"params.yaml: score.cts: missing. .* `cts: {}`"),
         ("params", "width: null", "width: 64", "train.cvt.width: the ensemble needs"),
         ("params", "report:", "reports:", r"params.yaml: reports: .* `report`\?"),
         ("params", "variants: ", "variants: -", "params.yaml: aood.variants: should be greater than 0, not -"),
@@ -96,4 +96,4 @@ def test_a_projects_settings_never_change_the_library():
 
 def test_a_section_changes_only_the_keys_that_it_holds():
     views = check_detectors(defaults({"train.cts.views.hue": 0.01}))["cts"][0].views
-    assert (views.hue, views.flip) == (0.01, 0.5)
+    assert (views.hue, views.gray) == (0.01, 0.2)

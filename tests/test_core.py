@@ -14,8 +14,8 @@ from coreshift import Detector
 from coreshift.config.images import Backbone
 from coreshift.images.inputs import named_images
 from coreshift.nn.backbones import Network, to_float
+from coreshift.trainer.detectors.base import focus
 from coreshift.trainer.detectors.base.features import join
-from coreshift.trainer.detectors.core import focus
 from coreshift.trainer.inference.prediction import predict
 
 RED, GREEN, BELT = (190, 50, 40), (50, 150, 60), (110, 110, 110)

@@ -1,6 +1,7 @@
 """The losses and scores against slow, literal transcriptions of the papers."""
 
 from collections import deque
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sections import training
 from sklearn.cluster import KMeans
-from sklearn.covariance import LedoitWolf
+from sklearn.covariance import LedoitWolf, ShrunkCovariance
 from sklearn.neighbors import NearestNeighbors
 from torch.nn.functional import cosine_similarity, normalize
 
+from coreshift.trainer.detectors.cts.encoder import CtsEncoder
 from coreshift.trainer.detectors.cts.losses import student_loss
-from coreshift.trainer.detectors.cts.networks import CtsEncoder, CtsScorer
+from coreshift.trainer.detectors.cts.scorer import CtsScorer
 from coreshift.trainer.detectors.cts.settings import CtsScoring
 from coreshift.trainer.detectors.cvt import CvtEncoder, CvtScorer, CvtScoring, Queues, info_nce
 from coreshift.trainer.detectors.knn import KnnScorer, KnnScoring
@@ -72,18 +74,44 @@ def test_cts_losses_and_gradients(name, count, gamma):
     assert towards_teacher is None
 
 
-def test_equation_1_moves_only_the_student_and_cross_entropy_only_the_teachers_head(params):
-    encoder = CtsEncoder(training(params, "cts"), True)
+@pytest.mark.parametrize(("student", "layers"), [("pretrained", ["network"]), ("shared", ["narrow", "widen"])])
+def test_equation_1_moves_only_the_student_and_cross_entropy_only_the_teachers_head(params, student, layers):
+    encoder = CtsEncoder(training(params, "cts").model_copy(update={"student": student}), True)
     objective = encoder.objective(4).train()
-    before = {name: value.clone() for name, value in encoder.teacher.state_dict().items()}
+    frozen = (encoder.trunk if student == "shared" else encoder.teacher).network
+    before = {name: value.clone() for name, value in frozen.state_dict().items()}
     images, twins = torch.randint(256, (2, 4, 32, 32, 3), dtype=torch.uint8)
     moved = {}
     for name, loss in objective(images, twins, torch.Generator()).items():
         encoder.zero_grad()
         loss.backward(retain_graph=True)
         moved[name] = {tuple(key.split(".")[:2]) for key, p in encoder.named_parameters() if p.grad is not None}
-    assert moved == {"student": {("student", "network"), ("student", "head")}, "teacher_head": {("teacher", "head")}}
-    torch.testing.assert_close(encoder.teacher.state_dict(), before)
+    assert moved == {"student": set(product(["student"], [*layers, "head"])), "teacher_head": {("teacher", "head")}}
+    torch.testing.assert_close(frozen.state_dict(), before)
+
+
+def test_a_shared_student_passes_only_its_pool_through_the_backbone(params):
+    encoder = CtsEncoder(training(params, "cts").model_copy(update={"pool": 10}), True)
+    objective, rows = encoder.objective(100).train(), []
+    encoder.trunk.network.model.conv1.register_forward_hook(lambda _, given, made: rows.append(len(made)))
+    for _ in range(5):
+        objective(*torch.randint(256, (2, 4, 32, 32, 3), dtype=torch.uint8), torch.Generator())
+    assert rows == [4 * 4, 4 * 4, 4 * 2]  # two views of an image, and two of its twin
+    normal = encoder.trunk.standardise(objective.pool[NORMAL].flatten(0, 1))
+    assert normal.mean(0).abs().max() < 1e-4
+    assert normal.norm(dim=1).mean() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("share", [0.25, 1])
+def test_the_cts_score_blends_the_cosine_with_the_mahalanobis_distance_of_the_difference(share):
+    teacher, student = (randn(30, 42, seed=seed).float() for seed in (1, 2))
+    features = {"teacher": teacher[:, :40], "teacher_head": teacher[:, 40:]}
+    features |= {"student": student[:, :40], "student_head": student[:, 40:]}
+    scorer = CtsScorer.fitted(CtsScoring(whitened_share=share), {name: rows[:20] for name, rows in features.items()})
+    distances = ShrunkCovariance(shrinkage=0.3).fit((teacher - student)[:20]).mahalanobis(teacher - student)
+    expected = (1 - cosine_similarity(teacher, student).numpy()) ** (1 - share) * distances**share
+    ratios = scorer.score(features).numpy() / expected  # the scale is arbitrary
+    np.testing.assert_allclose(ratios, ratios[0], rtol=1e-4)
 
 
 def test_cts_features_are_layers_1_to_3_pooled_and_the_score_is_one_minus_cosine(params):
@@ -97,21 +125,23 @@ def test_cts_features_are_layers_1_to_3_pooled_and_the_score_is_one_minus_cosine
             x = layer(x)
             parts.append(normalize(x.mean((2, 3))))
         outputs.append(torch.cat([*parts, branch.head(net.layer4(x).mean((2, 3)))], 1))
-    found = CtsScorer(CtsScoring(head_weight=1)).score(encoder.encode(pixels))
+    found = CtsScorer(CtsScoring(whitened_share=0)).score(encoder.encode(pixels))
     torch.testing.assert_close(found, 1 - cosine_similarity(*outputs))
 
 
 def test_info_nce_and_its_gradient():
     queries, keys, queue = (
-        normalize(randn(*shape, 6, seed=i), dim=-1) for i, shape in enumerate([(2, 3), (2, 3), (10,)])
+        normalize(randn(*shape, 6, seed=i), dim=-1) for i, shape in enumerate([(2, 3), (2, 3), (2, 5)])
     )
     queries.requires_grad_()
-    expected = 0
+    expected, is_negative = 0, randn(3, 5) > -0.5
     for x in range(3):
+        others = queue[:, is_negative[x]].flatten(0, 1)
         for view in (0, 1):
             positive = torch.exp(queries[view, x] @ keys[1 - view, x] / 0.5)
-            expected -= torch.log(positive / (positive + sum(torch.exp(queries[view, x] @ z / 0.5) for z in queue))) / 3
-    found = info_nce(queries, keys, queue, 0.5)
+            negative = sum(torch.exp(queries[view, x] @ key / 0.5) for key in others)
+            expected -= torch.log(positive / (positive + negative)) / 3
+    found = info_nce(queries, keys, queue, is_negative, 0.5)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(torch.autograd.grad(loss, queries) for loss in (found, expected)))
 
@@ -121,11 +151,22 @@ def test_the_queues_hold_the_newest_keys_as_they_wrap(length, sizes):
     queues, expected, start = Queues(length, 1), deque(maxlen=length), 10
     for size in sizes:
         values = torch.arange(start, start + size).float()
-        queues.push(torch.stack([values, -values])[..., None])
+        queues.push(torch.stack([values, -values])[..., None], values.long())
         expected.extend(values.tolist())
         start += size
         for view, sign in enumerate((1, -1)):
             assert sorted(key for key in (sign * queues.keys[view, :, 0]).tolist() if key >= 10) == list(expected)
+        others = queues.keys[0, queues.negatives_of(torch.tensor([start - 1]))[0], 0]
+        assert sorted(others.tolist()) == list(expected)[:-1]  # neither empty slots nor the newest image's own key
+
+
+def test_an_images_earlier_keys_are_never_its_negatives(params):
+    objective = CvtEncoder(training(params, "cvt"), True).objective(8).train()
+    first, second = torch.randint(256, (2, 1, 64, 64, 3), dtype=torch.uint8)
+    batches = (first.repeat(2, 1, 1, 1), first.repeat(2, 1, 1, 1), second.repeat(2, 1, 1, 1))
+    losses = [objective(batch, None, torch.Generator())["info_nce"].item() for batch in batches]
+    assert losses[:2] == [0, 0]
+    assert losses[2] > 0.1
 
 
 @pytest.mark.parametrize(("progress", "momentum"), [(0, 0.99), (0.5, 0.995), (1, 1)])
@@ -169,8 +210,16 @@ def test_the_knn_score():
 @pytest.mark.parametrize("backbone", ["test_vit", "swin_tiny_patch4_window7_224", "resnet10t"])
 @pytest.mark.parametrize(("name", "kind"), [("cts", CtsEncoder), ("cvt", CvtEncoder)])
 def test_gradients_reach_the_first_layer_of_every_kind_of_backbone(params, backbone, name, kind):
-    encoder = kind(training(params, name).model_copy(update={"backbone": backbone, "size": 64}), False)
+    changes = {"backbone": backbone, "size": 64} | ({"student": "fresh"} if name == "cts" else {})
+    encoder = kind(training(params, name).model_copy(update=changes), False)
     images, twins = torch.randint(256, (2, 2, 64, 64, 3), dtype=torch.uint8)
     sum(encoder.objective(2).train()(images, twins, torch.Generator()).values()).backward()
     first = next(getattr(encoder, "student", encoder).network.parameters())
     assert 0 < first.grad.abs().sum() < torch.inf
+
+
+@pytest.mark.parametrize("backbone", ["test_vit", "swin_tiny_patch4_window7_224", "resnet10t", "convnext_atto"])
+def test_a_shared_student_fits_every_kind_of_backbone(params, backbone):
+    encoder = CtsEncoder(training(params, "cts").model_copy(update={"backbone": backbone, "size": 64}), False).eval()
+    features = encoder.encode(torch.rand(2, 3, 64, 64))
+    assert features["teacher"].shape == features["student"].shape == (2, encoder.trunk.width)

@@ -17,7 +17,7 @@ def test_two_ranks_have_the_losses_gradients_and_queues_of_one_process(tmp_path,
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     launch = "import sys; from coreshift.trainer.training.ranks import launch; launch(2, *sys.argv[1:])"
     run(sys.executable, "-P", "-c", launch, rank_gradients.__file__, str(tmp_path))
-    expected = {name: rank_gradients.step(name) for name in ("cts", "cvt")}
+    expected = {name: rank_gradients.step(name) for name in rank_gradients.SETUPS}
     for name in expected:
         assert max(gradient.abs().max() for gradient in expected[name]["gradients"].values()) > 0.01
     for rank in range(2):
@@ -30,6 +30,8 @@ def losses():
 
 
 def test_the_train_stage_starts_its_ranks_and_reports_their_failure(project):
+    edit_params({"train.cts.student": "pretrained", "train.cts.learning_rate": 1e-4})
+    run("coreshift", "stage", "train", "mine", "cts", "0")
     alone = losses()
     edit_params({"compute.ranks": 2})
     run("coreshift", "stage", "train", "mine", "cts", "0")

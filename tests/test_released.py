@@ -57,6 +57,7 @@ def test_a_model_gives_heat_maps_and_takes_a_new_rate_and_says_that_it_cannot_be
 def test_the_stores_train_to_the_same_figures_with_the_changelogs_step():
     params = read_yaml(Path("params.yaml"))
     params["train"]["core"], params["score"]["core"] = {}, {}
+    params["score"]["cts"]["whitened_share"] = 0
     Path("params.yaml").write_text(json.dumps(params | {"detectors": ["cts", "cvt", "knn", "mahalanobis"]}))
     assert main(["train"]) == 0
     found, expected = (json.loads(Path(name).read_text())["mine"] for name in ("results/metrics.json", "metrics.json"))

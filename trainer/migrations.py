@@ -1,6 +1,6 @@
-"""What only models of format 1 need: that format's `core`, which can score and adapt but not be fitted.
+"""What only models of format 1 need: the settings that they lack, and their `core`, which cannot be fitted again.
 
-Its five heads are each standardised to z. With d the weighted mean z of the four distances:
+That `core`'s five heads are each standardised to z. With d the weighted mean z of the four distances:
 score = softplus(FAR asinh(d / FAR) + weight softplus(2 (z_blemish - ALARM)) / 2)
 """
 
@@ -15,8 +15,11 @@ from coreshift.config.images import Backbone
 from coreshift.nn.backbones import Network
 from coreshift.nn.devices import full_precision
 from coreshift.trainer.detectors import DetectorSpec, Encoder, Features, Scorer, Settings
+from coreshift.trainer.detectors.base import focus
 from coreshift.trainer.detectors.base.gaussians import shrunk_covariance, whitening
-from coreshift.trainer.detectors.core import focus
+
+# By detector: the values of later `score` settings at which a model scores as it did.
+IMPLIED_SCORING: dict[str, dict[str, float]] = {"cts": {"whitened_share": 0}}
 
 DEPTHS = (5 / 12, 8 / 12, 10 / 12, 1)  # two blocks for the patches, and two for the whole object
 FINAL_SHARE = 0.6

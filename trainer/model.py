@@ -18,6 +18,7 @@ from coreshift.nn.devices import Hardware
 from coreshift.storage import manifest
 from coreshift.storage.outputs import check_writable, replacing_output
 from coreshift.storage.tensors import read_tensors, write_tensors
+from coreshift.trainer import migrations
 from coreshift.trainer.calibration import conformal
 from coreshift.trainer.calibration.fusion import Fusion
 from coreshift.trainer.detectors import DetectorSpec, Features, Scorer
@@ -160,6 +161,9 @@ class Model:
                 f'--detector {card.detector}, or detector="{card.detector}" in Python.'
             )
 
+        if card.fitted_in_format == 1:
+            card = card.model_copy(update={"score": migrations.IMPLIED_SCORING.get(card.detector, {}) | card.score})
+
         def read(part: str) -> dict[str, Tensor]:
             return read_tensors(folder / f"{part}.safetensors")
 
@@ -176,8 +180,6 @@ class Model:
 
 def spec_of(card: Card) -> DetectorSpec:
     if not card.can_be_fitted_again:
-        from coreshift.trainer import migrations
-
         return migrations.CORE
     return find_detector(card.detector)
 

@@ -56,10 +56,10 @@ class AoodSettings(Settings):
     always: bool = False  # craft twins even if no chosen detector trains on them
     seed: NonNegativeInt = 0
     method: Crafting = "core"
-    variants: PositiveInt = 8
+    variants: PositiveInt = 4
     area: tuple[Share, Share] = (0.2, 0.5)
     transforms: Annotated[tuple[Literal[Distortion, Corruption], ...], Field(min_length=2)] = (
-        "rotation", "elastic", "grid_distortion", "shuffle", "zoom", "cutout", "pixelate", "spatter",
+        "rotation", "elastic", "grid_distortion",
     )  # fmt: skip
     min_change: Share = 0.4
     folder: str | None = None

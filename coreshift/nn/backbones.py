@@ -60,6 +60,10 @@ class Network(nn.Module):
         """timm's record of each stage or block: its `module` name and `num_chs`."""
         return list(getattr(self.model.feature_info, "info", self.model.feature_info))
 
+    def stages_at(self, depths: tuple[float, ...]) -> list[int]:
+        """The stages at these shares of the depth, each once."""
+        return sorted({math.ceil(len(self.stages) * depth) - 1 for depth in depths})
+
     def normalise(self, pixels: Tensor) -> Tensor:
         return ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
@@ -95,9 +99,9 @@ class Network(nn.Module):
                 outputs[index] = normed[:, 0], normed[:, prefix.shape[1] :]
         return [outputs[index] for index in blocks]
 
-    def with_maps(self, pixels: Tensor, stages: list[int]) -> tuple[Tensor, list[Tensor]]:
-        """The pooled feature, and the outputs of some stages."""
-        last, maps = self.model.forward_intermediates(self.normalise(pixels), indices=stages)
+    def with_maps(self, pixels: Tensor, stages: list[int], norm: bool = False) -> tuple[Tensor, list[Tensor]]:
+        """The pooled feature, and the outputs of some stages. `norm` applies a ViT's last norm to those."""
+        last, maps = self.model.forward_intermediates(self.normalise(pixels), indices=stages, norm=norm)
         return self.model.forward_head(last, pre_logits=True).float(), maps
 
 

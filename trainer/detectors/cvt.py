@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -32,6 +32,8 @@ from coreshift.trainer.detectors import (
 from coreshift.trainer.detectors.base.gaussians import distance_to_clusters, fit_clusters
 from coreshift.trainer.training.ranks import distribute
 
+EMPTY = -1  # the owner of a slot in the queues that holds no key yet
+
 
 class SecondView(Settings):
     """Where BYOL's second view differs from its first."""
@@ -41,9 +43,9 @@ class SecondView(Settings):
 
 
 class CvtTraining(LoopSettings):
-    backbone: str = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
-    size: Side = 128
-    max_steps: PositiveInt | None = 60
+    backbone: str = "vit_base_patch14_dinov2.lvd142m"
+    size: Side = 168
+    epochs: NonNegativeInt = 0  # training that two cores can afford only harms; the preset `cvt-paper` trains
     learning_rate: PositiveFloat = 1e-6
     weight_decay: NonNegativeFloat = 0.1
     temperature: PositiveFloat = 0.5
@@ -58,7 +60,7 @@ class CvtTraining(LoopSettings):
 
 
 class CvtScoring(Settings):
-    features: Literal["encoder", "predictor", "ensemble"] = "ensemble"
+    features: Literal["encoder", "predictor", "ensemble"] = "encoder"
     clusters: PositiveInt = 1
 
 
@@ -69,29 +71,50 @@ def perceptron(*widths: int) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Linear(widths[-2], widths[-1]))
 
 
-def info_nce(queries: Tensor, keys: Tensor, negatives: Tensor, temperature: float) -> Tensor:
-    """Eq. 1-3 for unit vectors. Queries and keys are (view, n, d); each view predicts the other."""
+def info_nce(queries: Tensor, keys: Tensor, queued: Tensor, is_negative: Tensor, temperature: float) -> Tensor:
+    """Eq. 1-3 for unit vectors. Each view predicts the other.
+
+    Args:
+        queries: (view, n, d), like `keys`.
+        queued: (view, length, d).
+        is_negative: (n, length), the queued keys that count against each image.
+    """
     positive = (queries * keys.flip(0)).sum(-1, keepdim=True)
-    logits = torch.cat([positive, queries @ negatives.T], -1) / temperature
+    negatives = (queries @ queued.flatten(0, 1).T).masked_fill(~is_negative.repeat(1, 2), -torch.inf)
+    logits = torch.cat([positive, negatives], -1) / temperature
     return -logits.log_softmax(-1)[..., 0].sum(0).mean()
 
 
+def fingerprints(images: Tensor) -> Tensor:
+    """(n,): a number for each uint8 image that only its exact copies share, but for a rare accident."""
+    values = images.flatten(1).long()
+    weights = torch.randint(2**24, values.shape[1:], generator=torch.Generator().manual_seed(0))
+    return (values * weights.to(images.device)).sum(1)
+
+
 class Queues(nn.Module):
-    """One ring of keys for each view."""
+    """One ring of keys for each view. They start empty."""
 
     keys: Tensor  # (view, length, d)
+    owners: Tensor  # (length,): the fingerprint of each key's image
     position: Tensor
 
     def __init__(self, length: int, width: int) -> None:
         super().__init__()
-        self.register_buffer("keys", functional.normalize(torch.randn(2, length, width), dim=-1))
+        self.register_buffer("keys", torch.zeros(2, length, width))
+        self.register_buffer("owners", torch.full((length,), EMPTY))
         self.register_buffer("position", torch.tensor(0))
 
-    def push(self, keys: Tensor) -> None:
-        length = self.keys.shape[1]
-        keys = keys[:, -length:]
-        self.keys[:, (self.position + torch.arange(keys.shape[1], device=keys.device)) % length] = keys
-        self.position.add_(keys.shape[1]).remainder_(length)
+    def push(self, keys: Tensor, owners: Tensor) -> None:
+        length = len(self.owners)
+        keys, owners = keys[:, -length:], owners[-length:]
+        slots = (self.position + torch.arange(len(owners), device=keys.device)) % length
+        self.keys[:, slots], self.owners[slots] = keys, owners
+        self.position.add_(len(owners)).remainder_(length)
+
+    def negatives_of(self, owners: Tensor) -> Tensor:
+        """(n, length): true for the slots that hold another image's keys."""
+        return (self.owners != EMPTY) & (self.owners != owners[:, None])
 
 
 class CvtEncoder(TrainedEncoder[CvtTraining]):
@@ -127,8 +150,10 @@ class CvtObjective(Objective):
         outputs = distribute(self._outputs, images, torch.rand(2, len(images), DRAWS, generator=random).transpose(0, 1))
         with full_precision(images):
             queries, keys = (functional.normalize(output.transpose(0, 1), dim=-1) for output in outputs)
-            loss = info_nce(queries, keys, self.queues.keys.flatten(0, 1).clone(), self.settings.temperature)
-            self.queues.push(keys)
+            owners = fingerprints(images)
+            self.queues.push(keys, owners)  # first, so that the first step has negatives too
+            is_negative = self.queues.negatives_of(owners)
+            loss = info_nce(queries, keys, self.queues.keys.clone(), is_negative, self.settings.temperature)
         return {"info_nce": loss}
 
     def _outputs(self, images: Tensor, draws: Tensor) -> list[Tensor]:

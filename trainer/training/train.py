@@ -24,7 +24,7 @@ def train(run: Run) -> None:
     encoder = run.spec.encoder(settings, True)
     history: loop.History = []
     checkpoint = None
-    if isinstance(encoder, TrainedEncoder):
+    if isinstance(encoder, TrainedEncoder) and settings.epochs:
         history, checkpoint = _optimise(encoder, run)
     if ranks.own():
         return

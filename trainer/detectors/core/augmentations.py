@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from coreshift.nn.backbones import resize
+from coreshift.trainer.detectors.base import focus
 from coreshift.trainer.detectors.base.encoders import Generators
-from coreshift.trainer.detectors.core import focus
 
 # The largest change of camera and light. Gains and gamma are in stops, and the rest on the scale of 0 to 1.
 GAMMA, EXPOSURE, CAST, UNEVEN_LIGHT = 0.6, 0.3, 0.25, 0.25

@@ -12,12 +12,12 @@ from coreshift.errors import CoreshiftError
 from coreshift.nn.backbones import Network, resize
 from coreshift.nn.devices import full_precision
 from coreshift.trainer.detectors import Encoder, Features
+from coreshift.trainer.detectors.base import focus
 from coreshift.trainer.detectors.base.encoders import Generators
 from coreshift.trainer.detectors.base.patches import centred_patches, sample_patches
-from coreshift.trainer.detectors.core import augmentations, focus
+from coreshift.trainer.detectors.core import augmentations
 from coreshift.trainer.detectors.core.settings import CoreTraining
 
-BORDER_NEIGHBOURS = 3  # border patches that a patch is compared with, after the nearest, which may be itself
 DARKEST = 0.1  # added to a colour before its logarithm, since the hue of near-black is noise
 
 
@@ -48,7 +48,7 @@ class CoreEncoder(Encoder[CoreTraining]):
         pixels = resize(pixels, self.settings.size)
         (_, early), (_, middle), (class_token, final) = self.network.tokens(pixels, self.blocks)
         with full_precision(pixels):
-            weights = _distance_from_border(middle)[:, None] ** self.settings.object_focus
+            weights = focus.distance_from_border(middle)[:, None] ** self.settings.object_focus
             whole = [
                 functional.normalize(part) for part in (class_token, (weights @ final)[:, 0], (weights @ middle)[:, 0])
             ]
@@ -110,17 +110,6 @@ class CoreEncoder(Encoder[CoreTraining]):
     def _silhouette(self, pixels: Tensor) -> list[Tensor]:
         """Unit features of the object's outline, enlarged. It needs no detail, so it is seen at half the size."""
         with full_precision(pixels):
-            close = focus.crop(pixels, focus.find_box(pixels, focus.CLOSE_REACH), self.settings.size // 2)
-            outline = focus.silhouette(close).expand_as(close)
+            outline = focus.enlarged_silhouette(pixels, self.settings.size // 2)
         (_, middle), (class_token, final) = self.network.tokens(outline, self.blocks[1:])
         return [functional.normalize(part) for part in (class_token, final.mean(1), middle.mean(1))]
-
-
-def _distance_from_border(patches: Tensor) -> Tensor:
-    """(n, patches): each patch's cosine distance from those on the border, which mostly show the background."""
-    side = math.isqrt(patches.shape[1])
-    border = [y * side + x for y in range(side) for x in range(side) if {x, y} & {0, side - 1}]
-    patches = functional.normalize(patches, dim=2)
-    nearest = (patches @ patches[:, border].mT).topk(1 + BORDER_NEIGHBOURS).values[..., 1:]
-    distances = (1 - nearest.mean(2)).clamp(min=1e-4)
-    return distances / distances.amax(1, keepdim=True)

@@ -1,112 +1,122 @@
-"""CTS's two networks, its objective and its score.
-
-The student learns to agree with a frozen teacher on normal images and to disagree on their A-OOD twins.
-score(x) = 1 - cos(student(x), teacher(x))
-"""
+"""CTS's teacher and student, in two forms: whole networks as in the paper, or small layers on one frozen trunk."""
 
 import math
-from typing import Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from coreshift.nn.backbones import Network, resize, to_float
+from coreshift.nn.backbones import Network
 from coreshift.nn.devices import full_precision
-from coreshift.nn.views import DRAWS, light_views
-from coreshift.trainer.detectors import Features, Objective, Scorer, TrainedEncoder
-from coreshift.trainer.detectors.cts.losses import student_loss
-from coreshift.trainer.detectors.cts.settings import CtsScoring, CtsTraining
-from coreshift.trainer.training.ranks import distribute
+from coreshift.trainer.detectors.base import focus
+from coreshift.trainer.detectors.cts.settings import CtsTraining
+
+WHOLE_DEPTHS = (0.25, 0.5, 0.75)  # for a ResNet, layers 1 to 3
+TRUNK_DEPTHS = (0.5, 0.75)
+INPUT_DEVIATION = 1 / 3  # of each coordinate that the small layers get
+FIRST_OUTPUT_SCALE = 0.1  # the student starts near zero, so that its random start is soon outweighed
 
 
-class Branch(nn.Module):
-    """A backbone with a binary head."""
+class Output(NamedTuple):
+    layers: Tensor  # (n, d)
+    head: Tensor  # (n, 2): what the binary head appends to them
+    logits: Tensor  # (n, 2)
+
+    @classmethod
+    def of(cls, layers: Tensor, logits: Tensor, settings: CtsTraining) -> "Output":
+        head = functional.normalize(logits) if settings.head == "unit" else logits
+        scale = 0 if settings.head == "none" else settings.head_scale
+        return cls(layers, scale * head, logits)
+
+    @property
+    def joined(self) -> Tensor:
+        return torch.cat([self.layers, self.head], 1)
+
+
+class WholeNetwork(nn.Module):
+    """A backbone with a binary head. Its output is three layers, each pooled and of unit length."""
 
     def __init__(self, settings: CtsTraining, pretrained: bool) -> None:
         super().__init__()
         self.settings = settings
         self.network = Network(settings, pretrained)
         self.head = nn.Linear(self.network.width, 2)
-        # For a ResNet, these are layers 1 to 3.
-        self.stages = sorted({math.ceil(len(self.network.stages) * depth) - 1 for depth in (0.25, 0.5, 0.75)})
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The pooled unit-length layers, the head's part of the output, and the head's logits."""
-        pooled, maps = self.network.with_maps(pixels, self.stages)
+    def forward(self, pixels: Tensor) -> Output:
+        pooled, maps = self.network.with_maps(pixels, self.network.stages_at(WHOLE_DEPTHS))
         with full_precision(pixels):
             layers = [functional.normalize(layer.mean((2, 3)).float()) for layer in maps]
-            logits = self.head(pooled)
-            part = functional.normalize(logits) if self.settings.head == "unit" else logits
-            scale = 0 if self.settings.head == "none" else self.settings.head_scale
-            return torch.cat(layers, 1), scale * part, logits
+            return Output.of(torch.cat(layers, 1), self.head(pooled), self.settings)
 
 
-class CtsEncoder(TrainedEncoder[CtsTraining]):
-    """A frozen teacher with a trained head, and a student."""
+class Trunk(nn.Module):
+    """A frozen backbone: two layers pooled over the object, and its own pooled feature, each of unit length."""
 
-    uses_twins = True
+    centre: Tensor  # (width,): the mean of normal images, which would otherwise dominate every cosine
+    radius: Tensor  # their mean distance from it
 
     def __init__(self, settings: CtsTraining, pretrained: bool) -> None:
-        super().__init__(settings, pretrained)
-        self.teacher = Branch(settings, pretrained)
-        self.teacher.network.requires_grad_(False)
-        self.student = Branch(settings, pretrained and settings.student == "pretrained")
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.teacher.eval()
-        return self
-
-    def encode(self, pixels: Tensor) -> Features:
-        pixels = resize(pixels, self.settings.size)
-        teacher, teacher_head, _ = self.teacher(pixels)
-        student, student_head, _ = self.student(pixels)
-        return {
-            "teacher": teacher,
-            "teacher_head": teacher_head,
-            "student": student,
-            "student_head": student_head,
-        }
-
-    def objective(self, count: int) -> Objective:
-        return CtsObjective(self)
-
-
-class CtsObjective(Objective):
-    """Eq. 1 moves the student, and cross-entropy the teacher's head."""
-
-    def __init__(self, encoder: CtsEncoder) -> None:
         super().__init__()
-        self.encoder, self.settings = encoder, encoder.settings
+        self.settings = settings
+        self.network = Network(settings, pretrained).requires_grad_(False)
+        self.stages = self.network.stages_at(TRUNK_DEPTHS)
+        self.width = self.network.width + sum(self.network.stages[stage]["num_chs"] for stage in self.stages)
+        self.register_buffer("centre", torch.zeros(self.width))
+        self.register_buffer("radius", torch.tensor(1.0))
 
-    def forward(self, images: Tensor, twins: Tensor | None, random: torch.Generator) -> dict[str, Tensor]:
-        is_plain_distillation = (self.settings.loss, self.settings.head) == ("ts", "none")  # the paper's setup A
-        kinds = [images] if twins is None or is_plain_distillation else [images, twins]
-        shape = (len(kinds), 2, len(images))  # kind, view, image
-        batch = torch.cat([kind for kind in kinds for _ in range(2)])
-        student, teacher, logits = distribute(self._outputs, batch, torch.rand(len(batch), DRAWS, generator=random))
-        with full_precision(images):
-            learned, taught = student.unflatten(0, shape), teacher.unflatten(0, shape)
-            losses = {"student": student_loss(self.settings.loss, learned, taught, self.settings.temperature)}
-            if self.settings.head != "none":
-                is_twin = torch.arange(len(batch), device=images.device) // (2 * len(images))
-                losses["teacher_head"] = functional.cross_entropy(logits, is_twin)
-        return losses
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.standardise(self.features(pixels))
 
-    def _outputs(self, images: Tensor, draws: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        with full_precision(images):
-            views = light_views(to_float(images), draws, self.settings.views)
-        *teacher, logits = self.encoder.teacher(views)
-        *student, _ = self.encoder.student(views)
-        return torch.cat(student, 1), torch.cat(teacher, 1), logits
+    def features(self, pixels: Tensor) -> Tensor:
+        if self.settings.silhouette:
+            with full_precision(pixels):
+                pixels = focus.enlarged_silhouette(pixels, self.settings.size)
+        pooled, maps = self.network.with_maps(pixels, self.stages, norm=True)
+        with full_precision(pixels):
+            parts = [*(self._pool_object(layer.float()) for layer in maps), pooled]
+            return torch.cat([functional.normalize(part) for part in parts], 1)
+
+    def standardise(self, features: Tensor) -> Tensor:
+        return (features - self.centre) / self.radius
+
+    def centre_on(self, normal_features: Tensor) -> None:
+        self.centre.copy_(normal_features.mean(0))
+        self.radius.copy_((normal_features - self.centre).norm(dim=1).mean().clamp(min=1e-6))
+
+    def _pool_object(self, layer: Tensor) -> Tensor:
+        patches = layer.flatten(2).mT
+        weights = focus.distance_from_border(patches) ** self.settings.object_focus
+        return (weights[:, None] @ patches)[:, 0]
 
 
-class CtsScorer(Scorer[CtsScoring]):
-    def score(self, features: Features) -> Tensor:
-        teacher, student = (
-            torch.cat([features[name], self.settings.head_weight * features[f"{name}_head"]], 1)
-            for name in ("teacher", "student")
-        )
-        # For unit vectors this is 1 - cos, without the cancellation near 1.
-        return (functional.normalize(teacher) - functional.normalize(student)).square().sum(1) / 2
+class TrunkTeacher(nn.Module):
+    """The trunk's features as they are, and a binary head."""
+
+    def __init__(self, settings: CtsTraining, width: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.head = nn.Linear(width, 2)
+        self.gain = INPUT_DEVIATION * math.sqrt(width)
+
+    def forward(self, features: Tensor) -> Output:
+        with full_precision(features):
+            return Output.of(self.layers(features), self.head(self.gain * features), self.settings)
+
+    def layers(self, features: Tensor) -> Tensor:
+        return features
+
+
+class TrunkStudent(TrunkTeacher):
+    """Rebuilds the trunk's features through a bottleneck, which can pass only what training showed it."""
+
+    def __init__(self, settings: CtsTraining, width: int) -> None:
+        super().__init__(settings, width)
+        self.narrow = nn.Linear(width, settings.hidden)
+        self.widen = nn.Linear(settings.hidden, width)
+        with torch.no_grad():
+            self.widen.weight.mul_(FIRST_OUTPUT_SCALE)
+            self.widen.bias.zero_()
+
+    def layers(self, features: Tensor) -> Tensor:
+        return functional.normalize(self.widen(functional.gelu(self.narrow(self.gain * features))))

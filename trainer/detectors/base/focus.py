@@ -1,7 +1,9 @@
-"""Find an object on a plain ground, crop to it, and draw its silhouette.
+"""Tell an object from its ground: weight its patches, crop to it, and draw its silhouette.
 
 A box is (x, y, radius) in coordinates that run from -1 to 1 across the image.
 """
+
+import math
 
 import torch
 from torch import Tensor
@@ -16,6 +18,7 @@ SMALL_RADIUS = 0.35  # of an object that spans too few patches to show its shape
 STRONGEST_SHARE = 0.03  # of the pixels, which set the silhouette's black
 HALF_WEIGHT_DISTANCE = 16  # squared deviations from the border's colours
 USUAL_SHARE = 0.9
+BORDER_NEIGHBOURS = 3  # border patches that a patch is compared with, after the nearest, which may be itself
 CONTRAST = 0.12  # distance in RGB from the ground at which a pixel belongs to the object
 
 
@@ -94,3 +97,21 @@ def crop(pixels: Tensor, box: Tensor, size: int) -> Tensor:
     x, y = (box[:, axis, None] + box[:, 2:] * positions(side, pixels) for axis in (0, 1))
     grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), -1)
     return resize(functional.grid_sample(pixels, grid, padding_mode="border", align_corners=False), size)
+
+
+def enlarged_silhouette(pixels: Tensor, size: int) -> Tensor:
+    """(n, 3, size, size): the silhouette of a close crop around the object."""
+    close = crop(pixels, find_box(pixels, CLOSE_REACH), size)
+    return silhouette(close).expand_as(close)
+
+
+def distance_from_border(patches: Tensor) -> Tensor:
+    """(n, patches): each patch's cosine distance from those on the border, which mostly show the background."""
+    side = math.isqrt(patches.shape[1])
+    outermost = [y * side + x for y in range(side) for x in range(side) if {x, y} & {0, side - 1}]
+    if len(outermost) == side**2:
+        return torch.ones_like(patches[..., 0])
+    patches = functional.normalize(patches, dim=2)
+    nearest = (patches @ patches[:, outermost].mT).topk(1 + BORDER_NEIGHBOURS).values[..., 1:]
+    distances = (1 - nearest.mean(2)).clamp(min=1e-4)
+    return distances / distances.amax(1, keepdim=True)
