@@ -1,6 +1,7 @@
 """Measure the tables of the papers' detectors and the baselines in docs/results.md, on real data.
 
 experiments.yaml says what runs. Pairs whose data is missing, and experiments that are not named, keep their rows.
+cts-paper and cvt-paper need a GPU, and run only when they are named.
 """
 
 import json
@@ -10,8 +11,8 @@ from typing import Any
 import scratch
 from doc_tables import Row, update_table
 
-from coreshift.app.projects import edit_params, preset
-from coreshift.config.params import change
+from coreshift.app.projects import TEMPLATE, edit_params, preset
+from coreshift.config.params import change, load
 from coreshift.config.schema import read_yaml
 from coreshift.errors import CoreshiftError
 from coreshift.pipeline.pairs.sources import load_recipe
@@ -21,20 +22,26 @@ from coreshift.trainer.report.summary import percent
 Metrics = dict[str, dict[str, Any]]  # by pair and detector
 
 
-def available(pair: str) -> bool:
+def available(pair: str, far_ood: list[str]) -> bool:
+    edit_params({"pair.far_ood": far_ood})
     try:
         load_recipe(pair).list_sources()
     except CoreshiftError as error:
-        print(f"Leaving out {pair}: {error}")
+        print(f"Leaving out {', '.join(far_ood) or pair}: {error}")
         return False
     return True
 
 
 def measure(experiment: dict[str, Any]) -> Metrics:
     changes = change(preset(experiment["preset"]) if "preset" in experiment else {}, experiment["params"])
+    is_every_pair = changes["pairs"] == "all"
+    wanted = [name for name in read_yaml(TEMPLATE / "datasets.yaml") if name != "far_ood"]
+    changes["pairs"] = wanted if is_every_pair else changes["pairs"]
     scratch.configure(changes)
-    if not (pairs := [pair for pair in changes["pairs"] if available(pair)]):
+    far_ood = load().pair.far_ood
+    if not (pairs := [pair for pair in changes["pairs"] if available(pair, [])]):
         return {}
+    edit_params({"pair.far_ood": [name for name in far_ood if available(pairs[0], [name])]})
     edit_params({"pairs": pairs})
     scratch.run("coreshift", "stage", "code")
     for pair in pairs:
@@ -62,7 +69,8 @@ def rows_by_pair(metrics: Metrics, label: str, columns: dict[str, str]) -> list[
 
 def main() -> None:
     plan = read_yaml(Path(__file__).with_name("experiments.yaml"))
-    for name in scratch.enter(scratch.parser(__doc__, "accuracy"), plan["experiments"]).names:
+    usual = [name for name, experiment in plan["experiments"].items() if "preset" not in experiment]
+    for name in scratch.enter(scratch.parser(__doc__, "accuracy"), plan["experiments"], usual).names:
         experiment = plan["experiments"][name]
         metrics = measure(experiment)
         for table in experiment.get("tables", ()):

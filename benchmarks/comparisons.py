@@ -20,6 +20,11 @@ from coreshift.storage.store import Store
 HERE = Path(__file__).resolve().parent
 PAIR, IMAGES = Layout("bench"), Path("data/images.npy")
 ALL_FOR_TRAINING = "{main: data/images, train_share: 1, calibrate: false}"
+# Whole networks in training, as in peers/with_torch.py.
+TRAINED: dict[str, dict[str, object]] = {
+    "cts": {"backbone": "resnet18.tv_in1k", "size": 96, "student": "pretrained", "learning_rate": 1e-4},
+    "cvt": {"backbone": "vit_tiny_patch16_224.augreg_in21k_ft_in1k", "size": 128, "epochs": 20},
+}
 
 
 class Times(NamedTuple):
@@ -114,7 +119,8 @@ class Comparisons:
         )
 
     def train(self, steps: int, detector: str) -> Times:
-        self.stored(photographs(128), {f"train.{detector}.max_steps": steps, "aood.variants": 2})
+        settings = TRAINED[detector] | {"max_steps": steps}
+        self.stored(photographs(128), {f"train.{detector}": settings, "aood.variants": 2})
         if detector == "cts":
             stages("bench", "saliency", "aood")
         ours = run("coreshift", "stage", "train", "bench", detector, 0).seconds

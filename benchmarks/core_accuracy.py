@@ -22,6 +22,7 @@ from PIL import Image, ImageDraw
 from sklearn.metrics import roc_auc_score
 
 from coreshift import Detector
+from coreshift.app.process import tune
 from coreshift.config.trainer import Score
 from coreshift.images.find import find_images
 from coreshift.images.inputs import named_images
@@ -209,6 +210,7 @@ def main() -> None:
     parts = {"accuracy": accuracy, "feedback": feedback, "pixels": pixels, "smallest": smallest}
     names = scratch.enter(scratch.parser(__doc__, "core"), parts).names
     development.configure()
+    tune()
     with torch.no_grad():
         for name in names:
             parts[name]()

@@ -31,12 +31,12 @@ def parser(description: str | None, name: str) -> argparse.ArgumentParser:
     return parser
 
 
-def enter(parser: argparse.ArgumentParser, names: Collection[str]) -> argparse.Namespace:
-    """Read the command line, make the project, and move into it."""
+def enter(parser: argparse.ArgumentParser, names: Collection[str], usual: Collection[str] = ()) -> argparse.Namespace:
+    """Read the command line, make the project, and move into it. `usual` narrows what is measured by default."""
     options = parser.parse_intermixed_args()
     if unknown := set(options.names) - set(names):
         parser.error(f"there is no {', '.join(unknown)}. Choose from {', '.join(names)}")
-    options.names = options.names or list(names)
+    options.names = options.names or list(usual or names)
     data = options.data.resolve(strict=True)
     init(options.work)
     os.chdir(options.work)

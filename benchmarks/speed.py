@@ -11,7 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 import scratch
-from comparisons import Comparisons, Times, peers_python, photographs
+from comparisons import TRAINED, Comparisons, Times, peers_python, photographs
 from doc_tables import Row, update_table
 from scratch import run
 
@@ -45,7 +45,7 @@ def comparison_row(comparisons: Comparisons, name: str) -> Row:
 
 
 def waiting(comparisons: Comparisons) -> Iterator[Row]:
-    comparisons.stored(photographs(320), {"train.cts.max_steps": 20})
+    comparisons.stored(photographs(320), {"train.cts": TRAINED["cts"] | {"max_steps": 20}})
     scratch.stages("bench", "saliency", "aood")
     epoch, marks = Batches.epoch, []
 

@@ -1,6 +1,6 @@
 """CTS's and CVT's networks in a plain loop, in fp32 with per-image augmentation: cts|cvt STEPS IMAGES.npy DEVICE
 
-The sizes are coreshift's defaults. The losses only stand in for the papers', whose cost is as small.
+The sizes are those of `TRAINED` in comparisons.py. The losses only stand in for the papers', whose cost is as small.
 """
 
 import copy
