@@ -44,6 +44,13 @@ def test_bf16_scores_like_fp32(fitted):
     assert np.corrcoef(scores, fitted.score(PROBES))[0, 1] > 0.95
 
 
+def test_fp32_on_a_gpu_turns_tf32_off(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    Hardware.choose("cuda", "fp32")
+    assert not torch.backends.cudnn.allow_tf32
+
+
 def test_a_copied_model_loads_offline_and_scores_the_same(fitted, here, tiny_weights, monkeypatch):
     fitted.save("model")
     shutil.move("model", "copy")

@@ -19,6 +19,8 @@ class Hardware:
             device = "cuda" if torch.cuda.is_available() else "cpu"
         if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
             raise CoreshiftError(f"The device `{device}` is not available here. Use auto or cpu.")
+        if device != "cpu" and precision == "fp32":
+            torch.backends.cudnn.allow_tf32 = False  # or convolutions keep only ten bits of each number
         return cls(device, has_bf16(device) if precision == "auto" else precision == "bf16")
 
     def autocast(self) -> torch.autocast:

@@ -41,7 +41,11 @@ class Batches:
             yield self.resident[rows[:, None], columns[rows]]
 
     def _stream(self, steps: tuple[Tensor, ...], variant: Tensor) -> Iterator[Tensor]:
-        for loaded in prefetch(lambda rows: self._load(rows, variant[rows]), steps, ahead=1, threads=1):
+        def load(rows: Tensor) -> Tensor:
+            loaded = self._load(rows, variant[rows])
+            return loaded if self.device == "cpu" else loaded.pin_memory()  # only pinned memory copies without waiting
+
+        for loaded in prefetch(load, steps, ahead=1, threads=1):
             yield loaded.to(self.device, non_blocking=True)
 
     def _load(self, rows: Tensor, variant: Tensor | None) -> Tensor:
