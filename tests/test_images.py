@@ -78,7 +78,8 @@ def test_gray_forms_agree(here, suffix, mode):
 @pytest.mark.parametrize("bits", [8, 12, 16])
 @pytest.mark.parametrize("values", [GRAY, COLOUR], ids=["gray", "colour"])
 def test_deep_files_keep_their_range(here, suffix, bits, values):
-    imagecodecs.imwrite(f"a.{suffix}", widen(values, bits))
+    write = tifffile.imwrite if suffix == "tif" else imagecodecs.imwrite
+    write(f"a.{suffix}", widen(values, bits))
     assert_decodes_to(f"a.{suffix}", values)
     assert_decodes_to(f"a.{suffix}", values, trained_on(f"a.{suffix}"))
 

@@ -38,7 +38,7 @@ class Drift:
         if self.cause == "style":
             return (
                 f"Drift: {start}, and even the least novel differ from the normal images in light, colour or "
-                "sharpness. The flags overstate novelty. Run `coreshift adapt` on images from this site."
+                "sharpness. The flags may overstate novelty. Run `coreshift adapt` on images from this site."
             )
         if self.cause == "content":
             return (

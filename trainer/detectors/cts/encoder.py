@@ -1,6 +1,6 @@
 """CTS's encoder, and how it is trained."""
 
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -65,7 +65,7 @@ class CtsEncoder(TrainedEncoder[CtsTraining]):
         }
 
     def objective(self, count: int) -> Objective:
-        return PooledObjective(self, self.trunk) if isinstance(self.trunk, Trunk) else CtsObjective(self)
+        return PooledObjective(self) if isinstance(self.trunk, Trunk) else CtsObjective(self)
 
 
 class CtsObjective(Objective):
@@ -109,11 +109,14 @@ class PooledObjective(CtsObjective):
     pool: Tensor  # (kind, view, image, width)
     filled: Tensor  # images
 
-    def __init__(self, encoder: CtsEncoder, trunk: Trunk) -> None:
+    def __init__(self, encoder: CtsEncoder) -> None:
         super().__init__(encoder)
-        self.trunk = trunk
-        self.register_buffer("pool", torch.zeros(self.kinds, VIEWS, self.settings.pool, trunk.width))
+        self.register_buffer("pool", torch.zeros(self.kinds, VIEWS, self.settings.pool, self.trunk.width))
         self.register_buffer("filled", torch.tensor(0))
+
+    @property
+    def trunk(self) -> Trunk:
+        return cast(Trunk, self.encoder.trunk)
 
     def outputs(self, batch: Tensor, random: torch.Generator) -> list[Tensor]:
         batch = batch.unflatten(0, (self.kinds, VIEWS, -1))
