@@ -11,8 +11,8 @@ experiments:
     params: &cts {pairs: [wbc, digits, brain, bottle, pacs_dog], detectors: [cts], seeds: [0, 1, 2]}
   teacher:
     tables: [pairs]
-    label: "The frozen teacher alone"
-    params: {<<: *cts, seeds: [0], train.cts.learning_rate: 1.0e-12, score.cts.whitened_share: 1}
+    label: "{}, untrained"
+    params: {<<: *cts, seeds: [0], train.cts.learning_rate: 1.0e-12}
 
   setup-a:
     tables: [setups]

@@ -54,6 +54,7 @@ def tiny(tiny_weights):
             "knn": cnn,
             "mahalanobis": cnn,
         },
+        "score.cvt.features": "ensemble",
         "report.resamples": 50,
     }
 

@@ -40,7 +40,6 @@ def test_pairs_that_are_off_need_no_data_and_windows_files_are_read():
         ("params", "  precision: auto  # for", "  precison: auto  # for", r"train.precison: .* `precision`\?"),
         ("params", "[core, cts]", "[core, kn]", r"There is no detector `kn`. Did you mean `knn`\?"),
         ("params", "  cts: {head_weight", "  #", r"params.yaml: score.cts: missing. .* `cts: {}`"),
-        ("params", "width: null", "width: 64", "train.cvt.width: the ensemble needs"),
         ("params", "report:", "reports:", r"params.yaml: reports: .* `report`\?"),
         ("params", "variants: ", "variants: -", "params.yaml: aood.variants: should be greater than 0, not -"),
         ("params", "[mine]", "[min]", r"params.yaml: pairs: .* `mine`\?"),
@@ -69,6 +68,12 @@ def test_a_link_that_dvc_cannot_watch_is_refused(capsys):
     Path("data/raw/mine/no/more").symlink_to(fill("elsewhere", 1)[0].parent.resolve())
     assert main(["check"]) == 1
     assert "no/more is a link inside the root" in capsys.readouterr().err
+
+
+def test_the_ensemble_needs_the_encoders_width(capsys):
+    edit_params({"train.cvt.width": 64, "score.cvt.features": "ensemble"})
+    assert main(["check"]) == 1
+    assert "train.cvt.width: the ensemble needs" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("name", "batch", "rate"), [("cts", 128, 1e-4), ("cvt", 64, 1e-6)])
