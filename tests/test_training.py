@@ -55,7 +55,8 @@ def weights(run):
 def aurocs(run, params):
     training.train(run)
     stored.embed(run)
-    scoring.score(run, scoring_settings(params, "cts"), 0.05, 0)
+    # The cosine alone, since the whitened difference would let the teacher find squares without any student.
+    scoring.score(run, scoring_settings(params, "cts").model_copy(update={"whitened_share": 0}), 0.05, 0)
     return {name: summarise([scored], 20)["auroc"] for name, scored in read_run(run.results).sets.items()}
 
 
