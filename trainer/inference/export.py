@@ -25,7 +25,6 @@ from coreshift.trainer.model import Model
 
 TOLERANCE = 2e-3  # of the score
 FRACTION = 2**22  # Pillow's fixed point
-OPSET = 18  # the one that torch writes; converting to another fails in some versions
 PRODUCER = "coreshift"
 # The first makes several tiles each way under any tiling, so that the tracer takes no count for a constant.
 PROBE_SIZES = [(420, 150), (224, 224), (45, 90), (640, 480)]
@@ -120,7 +119,6 @@ def _write(model: Model, example: Pixels, file: Path) -> None:
             input_names=["image"],
             output_names=graph.output_names,
             dynamic_shapes=({0: "height", 1: "width"},),
-            opset_version=OPSET,
             verbose=False,
         )
     assert program is not None
