@@ -21,7 +21,7 @@ from coreshift.images.formats.raster import (
 HEADER_BYTES = 132
 # Without a preamble, a file starts with a tag of group 2 or 8 and a low element number.
 FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")
-FIRST_ELEMENTS = [number.to_bytes(2, "little") for number in (0x00, 0x01, 0x02, 0x05, 0x08, 0x10, 0x12, 0x16)]
+FIRST_ELEMENTS = [number.to_bytes(2, "little") for number in (0x00, 0x01, 0x02, 0x03, 0x05, 0x08, 0x10, 0x12, 0x16)]
 FAR_BEYOND_ANY_WINDOW = 1e12
 
 
