@@ -4,7 +4,7 @@ detectors: [core, cts]  # core, cts, cvt, knn, mahalanobis, or the import path o
 seeds: [0]
 
 compute:  # where the work runs; changing this reruns nothing
-  device: auto  # auto, cpu, cuda or cuda:N
+  device: auto  # auto, cpu, cuda, cuda:N or mps
   workers: null  # local Dask workers; null is one a core
   ranks: 1  # processes that train cts and cvt under torchrun; with CUDA, one a GPU
   scheduler: null  # a Dask cluster's address, in place of local workers

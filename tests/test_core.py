@@ -11,9 +11,8 @@ from sklearn.datasets import load_sample_image
 from sklearn.metrics import roc_auc_score
 
 from coreshift import Detector
-from coreshift.config.images import Backbone
 from coreshift.images.inputs import named_images
-from coreshift.nn.backbones import Network, to_float
+from coreshift.nn.backbones import to_float
 from coreshift.trainer.detectors.base import focus
 from coreshift.trainer.detectors.base.features import join
 from coreshift.trainer.inference.prediction import predict
@@ -133,12 +132,3 @@ def test_a_small_object_on_a_plain_ground_is_enlarged_whatever_its_place_and_siz
     assert (crops[0] - crops[1]).abs().mean() < 0.03
     photograph = to_float(torch.tensor(load_sample_image("china.jpg")[:128, :128])[None])
     assert [focus.show_small_objects(each) for each in (small, disc(64, 64, 45), photograph)] == [True, False, False]
-
-
-@pytest.mark.parametrize("name", ["test_vit", "vit_small_patch14_reg4_dinov2"])
-def test_tokens_equal_timms_own(name):
-    network, pixels = Network(Backbone(backbone=name, size=112), False).eval(), torch.rand(2, 3, 112, 112)
-    ((class_token, patches),) = network.tokens(pixels, [len(network.stages) - 1])
-    expected = network.model.forward_features(network.normalise(pixels))
-    torch.testing.assert_close(class_token, expected[:, 0])
-    torch.testing.assert_close(patches, expected[:, network.model.num_prefix_tokens :])

@@ -181,7 +181,7 @@ class Detector(BaseEstimator):  # type: ignore[misc]
         """Read a saved model, offline.
 
         Args:
-            device: auto, cpu, cuda or cuda:N.
+            device: auto, cpu, cuda, cuda:N or mps.
             detector: the module of your own detector. A model alone never makes coreshift import one.
         """
         return cls._around(Model.load(Path(folder), device, detector))

@@ -9,7 +9,7 @@ from coreshift.config.schema import Settings
 
 
 class Compute(Settings):
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     workers: PositiveInt | None = None
     ranks: PositiveInt = 1
     scheduler: str | None = None

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -77,28 +76,6 @@ class Network(nn.Module):
         options = {"indices": stages, "norm": norm, "stop_early": True, "intermediates_only": True}
         return list(self.model.forward_intermediates(self.normalise(pixels), **options))
 
-    def tokens(self, pixels: Tensor, blocks: list[int]) -> list[tuple[Tensor, Tensor]]:
-        """A plain ViT's normed class token (n, d) and patches (n, patches, d) after some blocks, at any image size."""
-        model = self.model
-        patches = model.patch_embed.proj(self.normalise(pixels))  # (n, d, g, g)
-        leading = [token for token in (model.cls_token, model.reg_token) if token is not None]
-        prefix = torch.cat([model.pos_embed[:, :0], *leading], 1)
-        positions = model.pos_embed
-        if not model.no_embed_class:
-            prefix, positions = prefix + positions[:, : prefix.shape[1]], positions[:, prefix.shape[1] :]
-        positions = positions.mT.unflatten(2, (math.isqrt(positions.shape[1]), -1))
-        if positions.shape[-1] != patches.shape[-1]:
-            positions = functional.interpolate(positions, patches.shape[-1], mode="bilinear")
-        patches = model.patch_embed.norm(patches.flatten(2).mT) + positions.flatten(2).mT
-        state = model.norm_pre(torch.cat([prefix.expand(patches.shape[0], -1, -1), patches], 1))
-        outputs = {}
-        for index, block in enumerate(model.blocks[: max(blocks) + 1]):
-            state = block(state)
-            if index in blocks:
-                normed = model.norm(state).float()
-                outputs[index] = normed[:, 0], normed[:, prefix.shape[1] :]
-        return [outputs[index] for index in blocks]
-
     def with_maps(self, pixels: Tensor, stages: list[int], norm: bool = False) -> tuple[Tensor, list[Tensor]]:
         """The pooled feature, and the outputs of some stages. `norm` applies a ViT's last norm to those."""
         last, maps = self.model.forward_intermediates(self.normalise(pixels), indices=stages, norm=norm)
@@ -106,6 +83,8 @@ class Network(nn.Module):
 
 
 def _create(settings: Backbone, pretrained: bool) -> Any:
+    import timm  # only here, since a saved `core` model does without it
+
     name, weights = settings.backbone, settings.weights
     if not timm.is_model(name):
         raise CoreshiftError(f"timm has no backbone `{name}`. `timm.list_pretrained()` lists the names.")

@@ -17,11 +17,16 @@ class Hardware:
     def choose(cls, device: str, precision: Precision) -> "Hardware":
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
-        if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+        if not _is_present(torch.device(device)):
             raise CoreshiftError(f"The device `{device}` is not available here. Use auto or cpu.")
-        if device != "cpu" and precision == "fp32":
+        if device.startswith("cuda") and precision == "fp32":
             torch.backends.cudnn.allow_tf32 = False  # or convolutions keep only ten bits of each number
         return cls(device, has_bf16(device) if precision == "auto" else precision == "bf16")
+
+    def send(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Copy a tensor to the device. From pinned memory, a GPU takes it while it works."""
+        is_cuda = self.device.startswith("cuda")
+        return (tensor.pin_memory() if is_cuda else tensor).to(self.device, non_blocking=is_cuda)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(torch.device(self.device).type, torch.bfloat16, enabled=self.bf16)
@@ -31,7 +36,13 @@ def has_bf16(device: str) -> bool:
     """True only for native bf16: emulating it is slower than fp32."""
     if device == "cpu":
         return bool(torch.cpu._is_avx512_bf16_supported())
-    return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device != "mps" and bool(torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+def _is_present(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return (device.index or 0) < torch.cuda.device_count()
+    return device.type == "cpu" or (device.type == "mps" and torch.backends.mps.is_available())
 
 
 def full_precision(tensor: torch.Tensor) -> torch.autocast:

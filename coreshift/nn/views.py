@@ -16,7 +16,7 @@ LUMA = (0.299, 0.587, 0.114)
 
 def light_views(pixels: Tensor, draws: Tensor, views: Views) -> Tensor:
     """Transform (n, 3, s, s) pixels in [0, 1] by (n, DRAWS) draws. Each row affects only its own image."""
-    draws = draws.to(pixels.device, non_blocking=True)
+    draws = draws.to(pixels.device, non_blocking=pixels.is_cuda)
     pixels = _crop_and_flip(pixels, draws, views)
     pixels = _recolour(pixels, draws, views)
     if views.blur:

@@ -6,6 +6,7 @@ outputs. The score is the smallest Mahalanobis distance to the clusters of the t
 
 import copy
 import math
+from functools import cache
 from itertools import pairwise
 from typing import Literal
 
@@ -88,8 +89,12 @@ def info_nce(queries: Tensor, keys: Tensor, queued: Tensor, is_negative: Tensor,
 def fingerprints(images: Tensor) -> Tensor:
     """(n,): a number for each uint8 image that only its exact copies share, but for a rare accident."""
     values = images.flatten(1).long()
-    weights = torch.randint(2**24, values.shape[1:], generator=torch.Generator().manual_seed(0))
-    return (values * weights.to(images.device)).sum(1)
+    return (values * _fingerprint_weights(values.shape[1], images.device)).sum(1)
+
+
+@cache
+def _fingerprint_weights(count: int, device: torch.device) -> Tensor:
+    return torch.randint(2**24, (count,), generator=torch.Generator().manual_seed(0)).to(device)
 
 
 class Queues(nn.Module):
@@ -153,7 +158,7 @@ class CvtObjective(Objective):
             owners = fingerprints(images)
             self.queues.push(keys, owners)  # first, so that the first step has negatives too
             is_negative = self.queues.negatives_of(owners)
-            loss = info_nce(queries, keys, self.queues.keys.clone(), is_negative, self.settings.temperature)
+            loss = info_nce(queries, keys, self.queues.keys, is_negative, self.settings.temperature)
         return {"info_nce": loss}
 
     def _outputs(self, images: Tensor, draws: Tensor) -> list[Tensor]:
@@ -178,6 +183,7 @@ class CvtObjective(Objective):
 class CvtScorer(Scorer[CvtScoring]):
     """Eq. 4, negated."""
 
+    scores_on_gpu = True
     means: Tensor  # (clusters, d)
     whiteners: Tensor  # (clusters, d, d)
 

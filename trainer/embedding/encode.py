@@ -13,7 +13,7 @@ from coreshift.nn.backbones import to_float
 from coreshift.nn.devices import Hardware
 from coreshift.storage.hashing import array_digest, generator
 from coreshift.trainer.detectors import Encoder, Features
-from coreshift.trainer.detectors.base.features import join, take
+from coreshift.trainer.detectors.base.features import join, moved, take
 
 T = TypeVar("T")
 CPU_BATCH, GPU_BATCH, BATCH_SIDE = 16, 128, 224  # tiles of that side; fewer of larger ones
@@ -34,7 +34,7 @@ class Embedded:
 
 @dataclass(frozen=True)
 class Embedder:
-    """An encoder on its hardware."""
+    """An encoder on its hardware, where its features stay."""
 
     encoder: Encoder[Any]
     hardware: Hardware
@@ -61,17 +61,17 @@ class Embedder:
         """What a scorer is fitted on, for one image of a set of `count` rows."""
         condensed = self.encoder.condense(image.features, _generators(image.tiles, seed, "condense"), count)
         # A copy, since a view would keep the whole batch that it came from in memory.
-        return {name: values.clone() for name, values in (condensed | image.augmented).items()}
+        return {name: values.clone() for name, values in moved(condensed | image.augmented, "cpu").items()}
 
     @torch.no_grad()
     def _in_batches(self, tiles: Pixels, compute: Callable[[Tensor, Pixels], Features]) -> Features:
         size, parts = self.batch_size(tiles.shape[1]), []
         for start in range(0, len(tiles), size):
             batch = tiles[start : start + size]
-            pixels = to_float(torch.tensor(batch).to(self.hardware.device))
+            pixels = to_float(self.hardware.send(torch.tensor(batch)))
             with self.hardware.autocast():
                 features = compute(pixels, batch)
-            parts.append({name: _on_cpu(values) for name, values in features.items()})
+            parts.append({name: _without_bf16(values) for name, values in features.items()})
         return join(parts)
 
 
@@ -98,5 +98,5 @@ def _generators(tiles: Pixels, seed: int, purpose: str) -> list[np.random.Genera
     return [generator(seed, purpose, array_digest(tile)) for tile in tiles]
 
 
-def _on_cpu(values: Tensor) -> Tensor:
-    return (values.float() if values.dtype == torch.bfloat16 else values).cpu()
+def _without_bf16(values: Tensor) -> Tensor:
+    return values.float() if values.dtype == torch.bfloat16 else values

@@ -121,7 +121,7 @@ def _linear_probe(model: Model, features: StoredFeatures, train: Store, test: St
     from sklearn.preprocessing import StandardScaler
 
     seen, unseen = (
-        join([image.features for image in features.images(store, name)])["encoder"].numpy()
+        join([image.features for image in features.images(store, name)])["encoder"].cpu().numpy()
         for store, name in ((train, "train"), (test, "standard"))
     )
     columns = test["standard"].columns

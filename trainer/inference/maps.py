@@ -18,7 +18,7 @@ SMOOTHING = 0.55  # the deviation of a cell's Gaussian, in cells
 
 def tile_evidence(embedder: Embedder, scorer: Scorer[Any], image: Embedded) -> Features:
     """(tiles, g, g) by head. A scorer that has no map of its own gets the size of its score's gradient."""
-    evidence = scorer.evidence(image.features | embedder.encode_for_maps(image.tiles))
+    evidence = scorer.maps(image.features | embedder.encode_for_maps(image.tiles))
     return evidence or {"gradient": torch.cat([_gradient(embedder, scorer, tile[None]) for tile in image.tiles])}
 
 
@@ -58,7 +58,7 @@ def _gradient(embedder: Embedder, scorer: Scorer[Any], tile: Pixels) -> Tensor:
     pixels = to_float(torch.tensor(tile).to(embedder.hardware.device)).requires_grad_()
     try:
         with torch.enable_grad():
-            score = scorer({name: values.cpu() for name, values in embedder.encoder.encode(pixels).items()}).sum()
+            score = scorer(embedder.encoder.encode(pixels)).sum()
             (gradient,) = torch.autograd.grad(score, pixels)
     except RuntimeError:  # a user's detector that leaves torch has no gradient, and so no map
         gradient = torch.zeros_like(pixels)

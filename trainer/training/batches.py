@@ -21,7 +21,7 @@ class Batches:
         self.count = len(images)
         # Even batches: no last batch of one image, which batch norm cannot take.
         self.steps = max(1, min(math.ceil(self.count / batch), self.count // 2))
-        self.variants = twins.array.shape[1] if twins else 0
+        self.variants = twins.shape[1] if twins else 0
         resident = self.count * (1 + self.variants) * 3 * size**2 <= budget
         self.resident = self._load(torch.arange(self.count), None).to(device) if resident else None
 
@@ -41,12 +41,14 @@ class Batches:
             yield self.resident[rows[:, None], columns[rows]]
 
     def _stream(self, steps: tuple[Tensor, ...], variant: Tensor) -> Iterator[Tensor]:
+        is_cuda = self.device.startswith("cuda")
+
         def load(rows: Tensor) -> Tensor:
             loaded = self._load(rows, variant[rows])
-            return loaded if self.device == "cpu" else loaded.pin_memory()  # only pinned memory copies without waiting
+            return loaded.pin_memory() if is_cuda else loaded  # only pinned memory copies without waiting
 
         for loaded in prefetch(load, steps, ahead=1, threads=1):
-            yield loaded.to(self.device, non_blocking=True)
+            yield loaded.to(self.device, non_blocking=is_cuda)
 
     def _load(self, rows: Tensor, variant: Tensor | None) -> Tensor:
         """(rows, 1 + twins, size, size, 3): each image, then all its twins or the chosen one."""

@@ -18,6 +18,10 @@ def take(features: Features, rows: Tensor | slice) -> Features:
     return {name: values[rows] for name, values in features.items()}
 
 
+def moved(features: Features, device: torch.device | str) -> Features:
+    return {name: values.to(device) for name, values in features.items()}
+
+
 def join(parts: Sequence[Features]) -> Features:
     """All the rows of `parts`, in order."""
     joined = {}
@@ -40,8 +44,8 @@ def vectors(features: Features) -> Features:
 
 
 def embedding(features: Features) -> Tensor:
-    """(rows, d): one vector that describes a row, for finding similar images and for learning from labels."""
+    """(rows, d), on the CPU: a vector that describes a row, to find similar images and to learn from labels."""
     named = sorted(vectors(features).items())
     blocks = [values for _, values in named if values.shape[1] >= NARROWEST_EMBEDDING]
     blocks = blocks or [values.reshape(len(values), -1) for _, values in sorted(features.items())]
-    return torch.cat([block.float() for block in blocks], 1)
+    return torch.cat([block.float() for block in blocks], 1).cpu()

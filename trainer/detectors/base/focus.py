@@ -105,6 +105,16 @@ def enlarged_silhouette(pixels: Tensor, size: int) -> Tensor:
     return silhouette(close).expand_as(close)
 
 
+def pool(patches: Tensor, weights: Tensor) -> Tensor:
+    """(n, d): the weighted sum of (n, patches, d)."""
+    return (weights[:, None] @ patches)[:, 0]
+
+
+def object_weights(patches: Tensor, power: float) -> Tensor:
+    """(n, patches): high on the object, and the more so for a higher power."""
+    return distance_from_border(patches) ** power
+
+
 def distance_from_border(patches: Tensor) -> Tensor:
     """(n, patches): each patch's cosine distance from those on the border, which mostly show the background."""
     side = math.isqrt(patches.shape[1])

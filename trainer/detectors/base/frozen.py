@@ -38,6 +38,7 @@ class FrozenEncoder(Encoder[Backbone]):
 class FrozenScorer(Scorer[SettingsT]):
     """A pooled feature cannot say where a flaw lies, so the heat map is each patch's distance from normal ones."""
 
+    scores_on_gpu = True
     patch_means: Tensor  # (patches, d)
     patch_whitener: Tensor  # (d, d)
 

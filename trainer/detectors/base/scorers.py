@@ -1,13 +1,14 @@
 """The second half of a detector: from features to novelty."""
 
 import copy
-from typing import Any, Generic, NamedTuple, Self
+from typing import Any, ClassVar, Generic, NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
 
 from coreshift.config.images import Preprocessing
 from coreshift.trainer.detectors.base.encoders import SettingsT
-from coreshift.trainer.detectors.base.features import Features, vectors
+from coreshift.trainer.detectors.base.features import Features, moved, vectors
 
 
 class Head(NamedTuple):
@@ -25,9 +26,12 @@ class Scorer(nn.Module, Generic[SettingsT]):
         settings: the detector's section of `score` in params.yaml.
     """
 
+    scores_on_gpu: ClassVar[bool] = False  # whether `score` and `evidence` take CUDA tensors; `fit` never gets any
+
     def __init__(self, settings: SettingsT) -> None:
         super().__init__()
         self.settings = settings
+        self._on_gpu: dict[torch.device, Self] = {}
 
     @classmethod
     def settings_for(cls, settings: SettingsT, preprocessing: Preprocessing) -> SettingsT:
@@ -63,17 +67,32 @@ class Scorer(nn.Module, Generic[SettingsT]):
         return scorer.changed({f"mean_{name}": rows.float().mean(0) for name, rows in vectors(features).items()})
 
     def forward(self, features: Features) -> Tensor:
-        """(n, heads)"""
-        moved = dict(features)
+        """(n, heads), on the CPU."""
+        scorer, features = self._beside(features)
+        centred = dict(features)
         for name in features:
-            if (offset := self._buffers.get(f"offset_{name}")) is not None:
-                moved[name] = features[name] + offset
-        return self.score(moved).reshape(-1, len(self.heads)).float()
+            if (offset := scorer._buffers.get(f"offset_{name}")) is not None:
+                centred[name] = features[name] + offset
+        return scorer.score(centred).reshape(-1, len(self.heads)).float().cpu()
+
+    def maps(self, features: Features) -> dict[str, Tensor]:
+        """`evidence`, on the CPU."""
+        scorer, features = self._beside(features)
+        return moved(scorer.evidence(features), "cpu")
+
+    def _beside(self, features: Features) -> tuple[Self, Features]:
+        """This scorer and the features on one device: their GPU if it can score there, and else the CPU."""
+        device = next(iter(features.values())).device
+        if device.type != "cuda" or not self.scores_on_gpu:
+            return self, moved(features, "cpu")
+        if device not in self._on_gpu:
+            self._on_gpu[device] = self.changed(moved(self.state_dict(), device))
+        return self._on_gpu[device], features
 
     def changed(self, state: dict[str, Tensor]) -> Self:
         """A copy that differs in these tensors, and shares the rest."""
         scorer = copy.copy(self)
-        scorer._buffers = dict(self._buffers)
+        scorer._buffers, scorer._on_gpu = dict(self._buffers), {}
         for name, value in state.items():
             setattr(scorer, name, value)
         return scorer

@@ -3,14 +3,14 @@
 import math
 
 import torch
-from timm.models import VisionTransformer
 from torch import Tensor
 from torch.nn import functional
 
 from coreshift.config.images import Preprocessing
 from coreshift.errors import CoreshiftError
-from coreshift.nn.backbones import Network, resize
+from coreshift.nn.backbones import resize
 from coreshift.nn.devices import full_precision
+from coreshift.nn.transformer import Transformer
 from coreshift.trainer.detectors import Encoder, Features
 from coreshift.trainer.detectors.base import focus
 from coreshift.trainer.detectors.base.encoders import Generators
@@ -26,14 +26,17 @@ class CoreEncoder(Encoder[CoreTraining]):
 
     def __init__(self, settings: CoreTraining, pretrained: bool) -> None:
         super().__init__(settings, pretrained)
-        self.network = Network(settings, pretrained)
-        depths = (settings.early_depth, settings.middle_depth, 1)
-        self.blocks = [round(depth * len(self.network.stages)) - 1 for depth in depths]
-        if not isinstance(self.network.model, VisionTransformer) or not 0 <= self.blocks[0] < self.blocks[1]:
+        self.network = Transformer(settings, pretrained)
+        if pretrained and not 0 <= self.blocks[0] < self.blocks[1]:
             raise CoreshiftError(
                 f"train.core.backbone must be a plain vision transformer of six blocks or more, and "
                 f"`{settings.backbone}` is not. Other networks fit the detectors knn and mahalanobis."
             )
+
+    @property
+    def blocks(self) -> list[int]:
+        """The early, the middle and the last block."""
+        return self.network.blocks_at(self.settings.early_depth, self.settings.middle_depth, 1)
 
     @classmethod
     def settings_for(cls, settings: CoreTraining, preprocessing: Preprocessing, sample: Tensor) -> CoreTraining:
@@ -46,12 +49,11 @@ class CoreEncoder(Encoder[CoreTraining]):
 
     def encode(self, pixels: Tensor) -> Features:
         pixels = resize(pixels, self.settings.size)
-        (_, early), (_, middle), (class_token, final) = self.network.tokens(pixels, self.blocks)
+        (_, early), (_, middle), (class_token, final) = self.network(pixels, self.blocks)
         with full_precision(pixels):
-            weights = focus.distance_from_border(middle)[:, None] ** self.settings.object_focus
-            whole = [
-                functional.normalize(part) for part in (class_token, (weights @ final)[:, 0], (weights @ middle)[:, 0])
-            ]
+            weights = focus.object_weights(middle, self.settings.object_focus)
+            pooled = (focus.pool(patches, weights) for patches in (final, middle))
+            whole = [functional.normalize(part) for part in (class_token, *pooled)]
             patches = self._patches(early, middle, pixels)
         if self.settings.silhouette:
             whole += [self.settings.silhouette_weight * part for part in self._silhouette(pixels)]
@@ -91,7 +93,7 @@ class CoreEncoder(Encoder[CoreTraining]):
         with full_precision(pixels):
             blemished, masks = augmentations.add_blemish(pixels[rows], random)
         blemished = self._restyle(blemished, random)
-        (_, early), (_, middle) = self.network.tokens(blemished, self.blocks[:2])
+        (_, early), (_, middle) = self.network(blemished, self.blocks[:2])
         with full_precision(pixels):
             # Less the view's patches, which takes out what is particular to a position.
             changes = self._patches(early, middle, blemished) - view["patches"][rows]
@@ -102,7 +104,7 @@ class CoreEncoder(Encoder[CoreTraining]):
         """(n, patches, d + 3). A transformer's blocks share one basis, so their outputs can be added."""
         texture = functional.normalize(functional.normalize(early, dim=2) + functional.normalize(middle, dim=2), dim=2)
         # A cast adds the same to every patch's log colour, which centring takes out. A part's own colour stays.
-        colours = functional.avg_pool2d(pixels, self.network.model.patch_embed.patch_size)
+        colours = functional.avg_pool2d(pixels, self.network.patch_side)
         log_colours = (colours + DARKEST).log().flatten(2).mT
         hues = log_colours - log_colours.mean(2, keepdim=True)
         return centred_patches(torch.cat([texture, self.settings.colour_weight * hues], 2))
@@ -111,5 +113,5 @@ class CoreEncoder(Encoder[CoreTraining]):
         """Unit features of the object's outline, enlarged. It needs no detail, so it is seen at half the size."""
         with full_precision(pixels):
             outline = focus.enlarged_silhouette(pixels, self.settings.size // 2)
-        (_, middle), (class_token, final) = self.network.tokens(outline, self.blocks[1:])
+        (_, middle), (class_token, final) = self.network(outline, self.blocks[1:])
         return [functional.normalize(part) for part in (class_token, final.mean(1), middle.mean(1))]

@@ -22,6 +22,7 @@ SMALLEST_DISTANCE = 1e-5  # below this lies rounding
 
 
 class CoreScorer(Scorer[CoreScoring]):
+    scores_on_gpu = True
     style_directions: Tensor  # (r, d): what restyling moves
     bank: Tensor  # (images and views, d), whitened and of unit length
     patch_means: Tensor  # (patches, d)

@@ -86,8 +86,7 @@ class Trunk(nn.Module):
 
     def _pool_object(self, layer: Tensor) -> Tensor:
         patches = layer.flatten(2).mT
-        weights = focus.distance_from_border(patches) ** self.settings.object_focus
-        return (weights[:, None] @ patches)[:, 0]
+        return focus.pool(patches, focus.object_weights(patches, self.settings.object_focus))
 
 
 class TrunkTeacher(nn.Module):

@@ -17,6 +17,7 @@ SMALLEST = 1e-12  # keeps the gradient of a power finite
 
 
 class CtsScorer(Scorer[CtsScoring]):
+    scores_on_gpu = True
     usual_difference: Tensor  # (d,)
     directions: Tensor  # (r, d): those in which the training images' differences vary
 
