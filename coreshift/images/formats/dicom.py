@@ -21,12 +21,18 @@ from coreshift.images.formats.raster import (
 HEADER_BYTES = 132
 # Without a preamble, a file starts with a tag of group 2 or 8 and a low element number.
 FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")
-FIRST_ELEMENTS = [number.to_bytes(2, "little") for number in (0x00, 0x01, 0x02, 0x03, 0x05, 0x08, 0x10, 0x12, 0x16)]
 FAR_BEYOND_ANY_WINDOW = 1e12
 
 
 def is_dicom(header: bytes) -> bool:
-    return header[128:132] == b"DICM" or (header[:2] in FIRST_GROUPS and header[2:4] in FIRST_ELEMENTS)
+    return header[128:132] == b"DICM" or (header[:2] in FIRST_GROUPS and _starts_with_element(header))
+
+
+def _starts_with_element(header: bytes) -> bool:
+    """Whether a low element number follows, and then two capitals for the value's type, or a short even length."""
+    element, length = int.from_bytes(header[2:4], "little"), int.from_bytes(header[4:8], "little")
+    is_explicit = header[4:6].isalpha() and header[4:6].isupper()
+    return element < 2**8 and (is_explicit or (length < 2**8 and length % 2 == 0))
 
 
 def read_dicom(file: BinaryIO) -> Raster:
