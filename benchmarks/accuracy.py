@@ -22,14 +22,27 @@ from coreshift.trainer.report.summary import percent
 Metrics = dict[str, dict[str, Any]]  # by pair and detector
 
 
-def available(pair: str, far_ood: list[str]) -> bool:
-    edit_params({"pair.far_ood": far_ood})
+def has_data(pair: str, name: str) -> bool:
+    """Whether the pair's sources can be listed, as params.yaml now sets them. If not, say that `name` is left out."""
     try:
         load_recipe(pair).list_sources()
     except CoreshiftError as error:
-        print(f"Leaving out {', '.join(far_ood) or pair}: {error}")
+        print(f"Leaving out {name}: {error}")
         return False
     return True
+
+
+def keep_those_with_data() -> list[str]:
+    """Narrow the pairs and far-OOD sets in params.yaml to those whose data is present, and return the pairs."""
+    wanted, far_ood = load(), []
+    edit_params({"pair.far_ood": []})
+    if not (pairs := [pair for pair in wanted.pairs if has_data(pair, pair)]):
+        return []
+    for name in wanted.pair.far_ood:
+        edit_params({"pair.far_ood": [name]})
+        far_ood += [name] if has_data(pairs[0], name) else []
+    edit_params({"pairs": pairs, "pair.far_ood": far_ood})
+    return pairs
 
 
 def measure(experiment: dict[str, Any]) -> Metrics:
@@ -38,11 +51,8 @@ def measure(experiment: dict[str, Any]) -> Metrics:
     wanted = [name for name in read_yaml(TEMPLATE / "datasets.yaml") if name != "far_ood"]
     changes["pairs"] = wanted if is_every_pair else changes["pairs"]
     scratch.configure(changes)
-    far_ood = load().pair.far_ood
-    if not (pairs := [pair for pair in changes["pairs"] if available(pair, [])]):
+    if not (pairs := keep_those_with_data()):
         return {}
-    edit_params({"pair.far_ood": [name for name in far_ood if available(pairs[0], [name])]})
-    edit_params({"pairs": pairs})
     scratch.run("coreshift", "stage", "code")
     for pair in pairs:
         scratch.stages(pair, "segment", "pair", "saliency", "aood")
