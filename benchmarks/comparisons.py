@@ -77,7 +77,7 @@ class Comparisons:
         folder_of("images", files)
         self.project(changes=changes)
         stages("bench", "pair")
-        np.save(IMAGES, Store(PAIR.store("train"))["train"].array[:])
+        np.save(IMAGES, Store(PAIR.store("train"))["train"].read_all())
 
     def saliency(self, count: int) -> Times:
         self.stored(photographs(count))
@@ -108,10 +108,10 @@ class Comparisons:
         self.project("{main: {root: data/bottles, train: train, normal: test}, shift: background}")
         ours, settings = stages("bench", "segment"), load().segment
         stages("bench", "pair")
-        np.save(IMAGES, Store(PAIR.store("test"))["standard"].array[:])
+        np.save(IMAGES, Store(PAIR.store("test"))["standard"].read_all())
         torch.save(load_sam(settings.weights).state_dict(), "data/sam.pth")
         peer = self.peer("sam", IMAGES, "data/sam.pth", self.device)
-        found = np.asarray(Store(PAIR.store("masks"))["masks"].array[:])
+        found = Store(PAIR.store("masks"))["masks"].read_all()
         expected = np.stack([object_mask(background, settings.margin) for background in np.load("data/peer.npy")])
         overlaps = (found & expected).sum((1, 2)) / (found | expected).sum((1, 2))
         return Times(

@@ -10,6 +10,5 @@ from coreshift.storage.layout import Layout
 from coreshift.storage.store import Store
 
 job = Craft(load().aood)
-images, maps = (Store(Layout(sys.argv[1]).store(name))["train"].array[:] for name in ("train", "saliency"))
-rows = zip(np.asarray(images), np.asarray(maps), strict=True)
-np.save("data/peer.npy", [job.one(Material(image, heat, []))["twins"] for image, heat in rows])
+rows = zip(*(Store(Layout(sys.argv[1]).store(name))["train"].read_all() for name in ("train", "saliency")), strict=True)
+np.save("data/peer.npy", [[twin for twin, _ in job.twins(Material(image, heat, []))] for image, heat in rows])

@@ -22,7 +22,15 @@ from coreshift.nn import views
 from coreshift.nn.backbones import Network, to_float
 from coreshift.nn.devices import Hardware
 from coreshift.pipeline.aood import saliency
-from coreshift.pipeline.aood.crafting import Box, Craft, Material, hard_transform, most_salient, relative_change
+from coreshift.pipeline.aood.crafting import (
+    Box,
+    Craft,
+    Material,
+    changes_of,
+    hard_transform,
+    most_salient,
+    relative_change,
+)
 from coreshift.pipeline.aood.twins import build_aood
 from coreshift.pipeline.workers.jobs import open_workers
 from coreshift.storage.layout import Layout
@@ -113,7 +121,7 @@ def test_a_twin_differs_inside_its_region_and_nowhere_else(params, method):
     settings = params.aood.model_copy(update={"method": method, "variants": 12})
     result = Craft(settings).one(Material(np.asarray(shape(0)), heat, []))
     boxes = [Box(*box) for box in result["boxes"]]
-    for twin, box in zip(result["twins"], boxes, strict=True):
+    for twin, box in zip(changes_of(result, 64) ^ np.asarray(shape(0)), boxes, strict=True):
         assert 0.19 <= box.height * box.width / 64**2 <= 0.51
         assert relative_change(np.asarray(shape(0))[box.window], twin[box.window]) >= settings.min_change
         twin[box.window] = np.asarray(shape(0))[box.window]

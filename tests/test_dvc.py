@@ -26,6 +26,7 @@ from coreshift.pipeline.pairs.catalogue import Decode
 from coreshift.storage.cache import Cache
 from coreshift.storage.layout import Layout
 from coreshift.storage.store import Store
+from coreshift.trainer.embedding import stored
 
 
 def test_the_results_are_the_models_own_and_a_second_repro_runs_nothing(project, capsys):
@@ -175,3 +176,26 @@ def test_experiments_run_in_a_temporary_copy_and_from_the_queue_and_their_table_
     aurocs = {row["Experiment"]: row["mine.cts.standard"] for row in table}
     assert "" != aurocs["temporary"] != aurocs["queued"] != ""
     assert max(map(len, run(*shlex.split(command), "--md").splitlines())) < 120
+
+
+@pytest.mark.parametrize("detector", ["core", "knn"])
+def test_one_more_image_is_embedded_alone_and_the_features_equal_a_clean_builds(project, monkeypatch, detector):
+    def build():
+        for stage in (["pair", "mine"], ["train", "mine", detector, "0"], ["embed", "mine", detector, "0"]):
+            assert main(["stage", *stage]) == 0
+        return Path(f"runs/mine/{detector}-0/features/manifest.json").read_text()
+
+    monkeypatch.setattr(stored, "EXACT_ROWS", 16)
+    build()
+    fill_shapes("disk/a/good", 1, start=2)
+    fill_shapes("disk/b/bad", 1, start=2, novel=True)
+    computed, compute = [], stored.CachedFeatures._computed
+    monkeypatch.setattr(
+        stored.CachedFeatures,
+        "_computed",
+        lambda self, rows, images: computed.extend(images) or compute(self, rows, images),
+    )
+    incremental = build()
+    assert 2 <= len(computed) <= 3
+    shutil.rmtree(".cache")
+    assert build() == incremental

@@ -39,7 +39,10 @@ def sides(sets):
 
 
 def groups(images):
-    return copies.group_copies([copies.fingerprint(decode(image, Preprocessing(size=64))) for image in images])
+    prints, keys = copies.Fingerprints(), [str(number) for number in range(len(images))]
+    for key, image in zip(keys, images, strict=True):
+        prints.add(key, copies.fingerprint(decode(image, Preprocessing(size=64))))
+    return copies.group_copies(prints, keys)
 
 
 def exposures(scene, count, noise=2):

@@ -9,36 +9,78 @@ from torch.utils.data import DataLoader
 
 from coreshift import StoreDataset
 from coreshift.errors import CoreshiftError
-from coreshift.storage import store
+from coreshift.storage import blocks, store
 from coreshift.storage.cache import Cache
 from coreshift.storage.store import Store, write_store
 
 ROWS = np.random.default_rng(0).integers(0, 256, (1001, 4, 4), np.uint8)
 
 
+def keys(numbers):
+    return {"sha256": [f"image {number}" for number in numbers]}
+
+
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "CHUNK_BYTES", 48)
-    monkeypatch.setattr(store, "SHARD_BYTES", 512)
+    monkeypatch.setattr(store, "CHUNK_BYTES", 64)
+    monkeypatch.setattr(blocks, "SMALLEST_BYTES", 512)
     with write_store(tmp_path / "a.zarr", {}) as writer:
-        writer.add("set", ROWS.shape, ROWS, {"path": list(range(len(ROWS)))})
+        writer.add("set", ROWS.shape, ROWS, {"path": list(range(len(ROWS))), **keys(range(len(ROWS)))})
     return tmp_path / "a.zarr"
 
 
 def test_a_store_is_plain_zarr_in_few_files(path):
-    np.testing.assert_array_equal(zarr.open_group(path)["set"][:], ROWS)
-    assert sum(file.is_file() for file in path.rglob("*")) <= 36
+    array = zarr.open_group(path)["set"]
+    shards = [array[shard, :count] for shard, count in enumerate(array.attrs["shard_rows"])]
+    np.testing.assert_array_equal(np.concatenate(shards), ROWS)
+    assert sum(file.is_file() for file in path.rglob("*")) <= 80
     rows = Store(path)["set"]
-    np.testing.assert_array_equal(np.concatenate(list(rows.batches(7))), ROWS)
+    np.testing.assert_array_equal(rows.read_all(), ROWS)
     np.testing.assert_array_equal(rows.take(wanted := [1000, 3, 3, 4, 5, 6, 7, 2, 1]), ROWS[wanted])
 
 
-def test_writing_holds_a_few_shards_in_memory_however_large_the_set(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "SHARD_BYTES", 2**21)
+@pytest.mark.parametrize("count", [5000, 50_000])
+def test_a_set_of_any_size_has_few_files_and_a_new_image_changes_about_one(count):
+    def files(numbers):
+        names = keys(numbers)["sha256"]
+        cut = blocks.cut_blocks(names, blocks.block_capacity(len(names), 224 * 224 * 3))
+        assert [row for block in cut for row in block] == list(range(len(names)))
+        return {tuple(names[block.start : block.stop]) for block in cut}
+
+    added = np.random.default_rng(0).choice(count, 50, replace=False)
+    before, after = files(np.setdiff1d(range(count), added)), files(range(count))
+    assert len(after) < 2100
+    assert len(after - before) < 2 * len(added)
+
+
+def test_twins_are_stored_as_their_difference_and_refuse_other_images(tmp_path):
+    def write_images(images):
+        with write_store(tmp_path / "train.zarr", {}) as writer:
+            writer.add("set", images.shape, images, keys(range(20)) | {"pixels": [row.sum().item() for row in images]})
+        return Store(tmp_path / "train.zarr")["set"].columns["pixels"]
+
+    images, twins = ROWS[:20], ROWS[100:140].reshape(20, 2, 4, 4)
+    columns = keys(range(20)) | {"base_pixels": write_images(images)}
+    with write_store(tmp_path / "aood.zarr", {store.BASE: "train.zarr"}) as writer:
+        writer.add("set", twins.shape, twins ^ images[:, None], columns)
+    np.testing.assert_array_equal(Store(tmp_path / "aood.zarr")["set"].read_all(), twins)
+    write_images(ROWS[20:40])
+    with pytest.raises(CoreshiftError, match="crafted from other images"):
+        Store(tmp_path / "aood.zarr")["set"]
+
+
+def test_a_changed_byte_is_refused_when_its_shard_is_read(path):
+    shard = path / "set/c/2/0/0/0"
+    shard.write_bytes(shard.read_bytes()[:20] + b"changed!" + shard.read_bytes()[28:])
+    with pytest.raises(CoreshiftError, match=r"(?s)damaged.*set/c/2/0/0/0"):
+        Store(path)["set"].read_all()
+
+
+def test_writing_holds_a_few_shards_in_memory_however_large_the_set(tmp_path):
     row = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
     with write_store(tmp_path / "a.zarr", {}) as writer:
         tracemalloc.start()
-        writer.add("set", (1000, *row.shape), [row] * 1000, {})
+        writer.add("set", (1000, *row.shape), [row] * 1000, keys(range(1000)))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 1000 * row.nbytes / 10
@@ -65,7 +107,7 @@ def test_the_cache_distrusts_damage_and_drops_the_least_recently_used_as_it_fill
 
 @pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[:-1])])
 def test_a_missing_or_cut_shard_is_refused(path, damage):
-    damage(path / "set/c/2/0/0")
+    damage(path / "set/c/2/0/0/0")
     with pytest.raises(CoreshiftError, match=r"(?s)damaged.*set/c/2/0/0"):
         Store(path)
 
@@ -80,6 +122,6 @@ def test_a_newer_format_is_refused(path):
 def test_a_failed_write_leaves_the_old_store_whole(path):
     before = Store(path).digest
     with pytest.raises(ValueError, match="shorter"), write_store(path, {}) as writer:
-        writer.add("set", ROWS.shape, ROWS[:500], {})
+        writer.add("set", ROWS.shape, ROWS[:500], keys(range(len(ROWS))))
     assert Store(path).digest == before
     assert list(path.parent.iterdir()) == [path]

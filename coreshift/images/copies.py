@@ -5,15 +5,15 @@ which all of a factory's parts share. Two that match are still distinct if they 
 size, encoding and amount of grain, but each with its own noise. Both verdicts depend on those two images alone.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+import tempfile
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import gaussian_filter
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from coreshift.images.decode import Decoded
 from coreshift.storage.hashing import array_digest, digest
@@ -21,6 +21,7 @@ from coreshift.storage.hashing import array_digest, digest
 Fingerprint = dict[str, NDArray[Any]]
 Link = tuple[int, int]
 Matrix = NDArray[Any]
+Reader = Callable[[str], Matrix]  # gives one part of some images' fingerprints
 
 THUMBNAIL_SIDE, TEXTURE_SIDE, NOISE_SIDE = 32, 96, 32
 SAME_THUMBNAIL, SAME_TEXTURE, SAME_NOISE = 0.95, 0.5, 0.4  # correlations
@@ -31,7 +32,17 @@ SMOOTHING, NEIGHBOURHOOD, CONTRAST_WINDOW = 0.7, 2.0, 1.5  # of the texture's Ga
 FAINTEST_CURVATURE = 0.1  # gray levels; below this lies rounding
 CLIPPED = 8  # gray levels from black or white, where part of the noise is cut off
 TEXTURE_STEPS = 30  # to a unit, in int8
-LEAF_SIZE, TREES = 2048, 6
+LEAF_SIZE, TREES, COARSE_SIDE = 2048, 6, 8
+RECORD = np.dtype(
+    [
+        ("exact", np.uint8, 32),
+        ("camera", np.uint8, 32),
+        ("thumbnail", np.uint8, (THUMBNAIL_SIDE, THUMBNAIL_SIDE)),
+        ("small", np.uint8, (TEXTURE_SIDE, TEXTURE_SIDE)),  # its texture is needed only where thumbnails match
+        ("noise", np.int8, (NOISE_SIDE, NOISE_SIDE)),
+        ("grain", np.float32, (1,)),
+    ]
+)
 
 
 def fingerprint(decoded: Decoded) -> Fingerprint:
@@ -43,27 +54,53 @@ def fingerprint(decoded: Decoded) -> Fingerprint:
         "exact": _as_array(array_digest(decoded.tiles)),
         "camera": _as_array(digest(gray.size, decoded.encoding)),
         "thumbnail": np.asarray(small.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)),
-        "texture": _texture(np.asarray(small, np.float32)),
+        "small": np.asarray(small),
         "noise": noise,
         "grain": np.array([grain], np.float32),
     }
 
 
-def group_copies(prints: Sequence[Fingerprint]) -> list[int]:
+class Fingerprints:
+    """Fingerprints by key, in a temporary file: those of a large set would take gigabytes of memory."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._places: dict[str, int] = {}
+
+    def add(self, key: str, parts: Fingerprint) -> None:
+        self._file.seek(RECORD.itemsize * self._places.setdefault(key, len(self._places)))
+        self._file.write(np.array(tuple(parts[name] for name in RECORD.names or ()), RECORD).tobytes())
+
+    def read(self, keys: Sequence[str], part: str) -> Matrix:
+        """One part of each of these fingerprints, stacked."""
+        kind, offset, *_ = (RECORD.fields or {})[part]
+        stacked = np.empty(len(keys), kind)
+        for key, row in zip(keys, stacked, strict=True):
+            self._file.seek(RECORD.itemsize * self._places[key] + offset)
+            self._file.readinto(row)
+        return stacked
+
+
+def group_copies(prints: Fingerprints, keys: Sequence[str]) -> list[int]:
     """Number each image by its group of copies."""
-    return components(len(prints), links_between_copies(prints))
+    return components(len(keys), links_between_copies(prints, keys))
 
 
-def links_between_copies(prints: Sequence[Fingerprint]) -> list[Link]:
-    """Pairs of positions that show the same picture."""
-    links = links_between_equals([each["exact"].tobytes() for each in prints])
+def links_between_copies(prints: Fingerprints, keys: Sequence[str]) -> list[Link]:
+    """Pairs of positions in `keys` that show the same picture."""
+    links = links_between_equals([row.tobytes() for row in prints.read(keys, "exact")])
     unequal = np.array([index for index, first in links if index == first])
-    for leaf in _leaves(_stack(prints, "thumbnail")[unequal]):
+
+    def reader(positions: Matrix) -> Reader:
+        return partial(prints.read, [keys[index] for index in positions])
+
+    parts = np.split(unequal, range(LEAF_SIZE, len(unequal), LEAF_SIZE))
+    for leaf in _leaves(np.concatenate([_coarse(reader(part)("thumbnail")) for part in parts])):
         leaf = unequal[leaf]
-        thumbnails = _stack([prints[index] for index in leaf], "thumbnail")
-        leaf = leaf[(np.maximum(*_correlations(thumbnails)) > SAME_THUMBNAIL).any(1)]
+        leaf = leaf[(np.maximum(*_correlations(reader(leaf)("thumbnail"))) > SAME_THUMBNAIL).any(1)]
         if len(leaf):
-            labels = connected_components(coo_array(_are_copies([prints[index] for index in leaf])), directed=False)[1]
+            labels = np.array(components(len(leaf), np.argwhere(_are_copies(reader(leaf)))))
             leaders = np.unique(labels, return_index=True)[1]
             links += zip(leaf.tolist(), leaf[leaders[labels]].tolist(), strict=True)
     return links
@@ -75,16 +112,20 @@ def links_between_equals(values: Sequence[Hashable]) -> list[Link]:
     return [(index, first.setdefault(value, index)) for index, value in enumerate(values) if value]
 
 
-def components(count: int, links: Sequence[Link]) -> list[int]:
+def components(count: int, links: Sequence[Link] | Matrix) -> list[int]:
     """Number each position by the group that `links` join it to."""
+    from scipy.sparse import coo_array, csgraph
+
     ends = np.array(links, np.intp).reshape(-1, 2).T
     graph = coo_array((np.ones(len(links), bool), tuple(ends)), shape=(count, count))
-    return list(connected_components(graph, directed=False)[1].tolist())
+    return list(csgraph.connected_components(graph, directed=False)[1].tolist())
 
 
 def _texture(gray: Matrix) -> NDArray[np.int8]:
     """The curvature along the local edge direction, as a share of all curvature nearby. On an outline it is zero."""
-    gray = gaussian_filter(gray, SMOOTHING)
+    from scipy.ndimage import gaussian_filter
+
+    gray = gaussian_filter(gray.astype(np.float32), SMOOTHING)
     padded = np.pad(gray, 1, mode="edge")
     xx = padded[1:-1, 2:] + padded[1:-1, :-2] - 2 * gray
     yy = padded[2:, 1:-1] + padded[:-2, 1:-1] - 2 * gray
@@ -119,29 +160,29 @@ def _symmetric_grid(length: int) -> NDArray[np.intp]:
     return np.concatenate([first_half, length - 1 - first_half[::-1]])
 
 
-def _are_copies(prints: Sequence[Fingerprint]) -> Matrix:
+def _are_copies(read: Reader) -> Matrix:
     """(n, n) booleans."""
-    alike = np.maximum(*_correlations(_stack(prints, "thumbnail"))) > SAME_THUMBNAIL
-    direct, mirrored = _correlations(_stack(prints, "texture"))
+    alike = np.maximum(*_correlations(read("thumbnail"))) > SAME_THUMBNAIL
+    direct, mirrored = _correlations(np.stack([_texture(small) for small in read("small")]))
     likeness = np.where(alike, np.maximum(direct, mirrored), 0)
     matches = likeness > SAME_TEXTURE
     if not matches.any():
         return matches
-    separate = alike & (direct > likeness / 2) & _have_their_own_noise(prints)
+    separate = alike & (direct > likeness / 2) & _have_their_own_noise(read)
     # An edited image matches every exposure of its scene. It is a copy of the nearest, and must not join the others.
     is_exposure = (separate & matches).sum(1) >= FEWEST_EXPOSURES
     nearest_exposure = np.where(is_exposure & ~separate, likeness, 0).argmax(1)
     is_edited = ~is_exposure & (matches & is_exposure).any(1)
-    original = np.where(is_edited, nearest_exposure, np.arange(len(prints)))
+    original = np.where(is_edited, nearest_exposure, np.arange(len(alike)))
     return np.asarray(matches & ~separate[np.ix_(original, original)])
 
 
-def _have_their_own_noise(prints: Sequence[Fingerprint]) -> Matrix:
+def _have_their_own_noise(read: Reader) -> Matrix:
     """(n, n): whether two images come from one camera, unedited, and yet differ in their lowest bits."""
-    camera = np.unique(_stack(prints, "camera"), axis=0, return_inverse=True)[1].reshape(-1, 1)
-    grain = _stack(prints, "grain") + GRAIN_FLOOR
+    camera = np.unique(read("camera"), axis=0, return_inverse=True)[1].reshape(-1, 1)
+    grain = read("grain") + GRAIN_FLOOR
     same_grain = np.maximum(grain, grain.T) <= SAME_GRAIN * np.minimum(grain, grain.T)
-    direct, mirrored = _correlations(_stack(prints, "noise"))
+    direct, mirrored = _correlations(read("noise"))
     own_noise = np.maximum(np.abs(direct), np.abs(mirrored)) < SAME_NOISE
     return np.asarray((camera == camera.T) & same_grain & own_noise)
 
@@ -155,11 +196,16 @@ def _correlations(images: Matrix) -> tuple[Matrix, Matrix]:
     return direct, mirrored
 
 
-def _leaves(thumbnails: Matrix) -> Iterator[NDArray[np.intp]]:
+def _coarse(thumbnails: Matrix) -> NDArray[np.float32]:
+    """A short unit vector for each image, the same as its mirror's."""
+    step = THUMBNAIL_SIDE // COARSE_SIDE
+    coarse = thumbnails.reshape(-1, COARSE_SIDE, step, COARSE_SIDE, step).mean((2, 4), np.float32)
+    return _unit(coarse + coarse[:, :, ::-1])
+
+
+def _leaves(points: Matrix) -> Iterator[NDArray[np.intp]]:
     """Cut the set into groups of similar images with random projection trees; a large set, several times."""
-    count, cells = len(thumbnails), 8
-    coarse = thumbnails.reshape(count, cells, -1, cells, THUMBNAIL_SIDE // cells).mean((2, 4), np.float32)
-    points = _unit(coarse + coarse[:, :, ::-1])  # the same for an image and its mirror
+    count = len(points)
     random = np.random.default_rng(0)
     pending = [np.arange(count)] * (TREES if count > LEAF_SIZE else 1)
     while pending:
@@ -167,7 +213,7 @@ def _leaves(thumbnails: Matrix) -> Iterator[NDArray[np.intp]]:
         if len(members) <= LEAF_SIZE:
             yield members
         else:
-            order = np.argsort(points[members] @ random.normal(size=cells**2), kind="stable")
+            order = np.argsort(points[members] @ random.normal(size=COARSE_SIDE**2), kind="stable")
             pending += np.array_split(members[order], 2)
 
 
@@ -176,10 +222,6 @@ def _unit(images: Matrix) -> NDArray[np.float32]:
     rows -= rows.mean(1, keepdims=True)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-6
     return rows
-
-
-def _stack(prints: Sequence[Fingerprint], part: str) -> Matrix:
-    return np.stack([each[part] for each in prints])
 
 
 def _as_array(hex_digest: str) -> NDArray[np.uint8]:

@@ -13,7 +13,7 @@ EXAMPLES, TWINS = 8, 2
 
 def draw_contact_sheet(train: RowSet, saliency: RowSet, aood: RowSet, path: Path) -> None:
     rows = range(0, len(train), max(1, len(train) // EXAMPLES))[:EXAMPLES]
-    titles = ["image", "saliency", "region", "twin", "another twin"][: 3 + min(TWINS, aood.array.shape[1])]
+    titles = ["image", "saliency", "region", "twin", "another twin"][: 3 + min(TWINS, aood.shape[1])]
     sheet = Image.new("RGB", (LABELS + len(rows) * (TILE + GAP), len(titles) * (TILE + GAP) + GAP), "white")
     for line, title in enumerate(titles):
         ImageDraw.Draw(sheet).text((GAP, line * (TILE + GAP) + TILE // 2), title, "black", font_size=12)

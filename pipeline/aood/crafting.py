@@ -93,15 +93,18 @@ class Craft(Job[Material]):
     holds_gil = True
 
     def one(self, item: Material) -> Arrays:
+        """Only the twins' regions, as their exclusive or with the image. `changes_of` unpacks them."""
+        crafted = self.twins(item)
+        regions = [(twin[box.window] ^ item.image[box.window]).ravel() for twin, box in crafted]
+        return {"regions": np.concatenate(regions), "boxes": np.array([box for _, box in crafted])}
+
+    def twins(self, item: Material) -> list[tuple[Pixels, Box]]:
+        """Each twin, and the region in which it differs from the image."""
         key = array_digest(item.image)
-        crafted = [
+        return [
             self._twin(item, variant, generator(self.settings.seed, "aood", key, variant))
             for variant in range(self.settings.variants)
         ]
-        return {
-            "twins": np.stack([twin for twin, _ in crafted]),
-            "boxes": np.array([box for _, box in crafted]),
-        }
 
     def _twin(self, item: Material, variant: int, random: np.random.Generator) -> tuple[Pixels, Box]:
         method, image = self.settings.method, item.image
@@ -137,6 +140,16 @@ class Craft(Job[Material]):
         if self.settings.method == "core":
             return most_salient(item.saliency, height, width)
         return _anywhere(size, height, width, random)
+
+
+def changes_of(result: Arrays, side: int) -> Pixels:
+    """(variants, side, side, 3): each twin's exclusive or with its image. Outside its region that is zero."""
+    boxes = [Box(*box) for box in result["boxes"].tolist()]
+    ends = np.cumsum([3 * box.height * box.width for box in boxes])
+    changes = np.zeros((len(boxes), side, side, 3), np.uint8)
+    for change, box, region in zip(changes, boxes, np.split(result["regions"], ends[:-1]), strict=True):
+        change[box.window] = region.reshape(box.height, box.width, 3)
+    return changes
 
 
 def _anywhere(size: int, height: int, width: int, random: np.random.Generator) -> Box:

@@ -3,7 +3,7 @@
 import copy
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -26,7 +26,7 @@ from coreshift.pipeline.workers.jobs import Arrays, Job, Workers
 from coreshift.pipeline.workers.networks import check_weights, once_per_worker, one_thread_each
 from coreshift.storage.hashing import array_digest, generator
 from coreshift.storage.layout import Layout
-from coreshift.storage.store import Store, write_store
+from coreshift.storage.store import Columns, Store, write_store
 
 
 def build_saliency(settings: SaliencySettings, layout: Layout, workers: Workers) -> None:
@@ -39,9 +39,15 @@ def build_saliency(settings: SaliencySettings, layout: Layout, workers: Workers)
         lambda rows: list(train.take(rows)),
         count=None if hardware.device == "cpu" else 1,
     )
+    columns: Columns = {name: train.columns[name] for name in ("path", "sha256", "tile")} | {"pixels": []}
+
+    def maps() -> Iterator[Pixels]:
+        for result in results:
+            columns["pixels"].append(array_digest(result["saliency"]))
+            yield result["saliency"]
+
     with one_thread_each(), write_store(layout.store("saliency"), {}) as store:
-        columns = {name: train.columns[name] for name in ("path", "sha256", "tile")}
-        store.add("train", train.array.shape[:3], (result["saliency"] for result in results), columns)
+        store.add("train", train.shape[:3], maps(), columns)
 
 
 def grad_cam(network: Network) -> GradCAM:

@@ -7,14 +7,14 @@ from coreshift.config.pipeline import AoodSettings
 from coreshift.errors import CoreshiftError, bullets
 from coreshift.images import Pixels
 from coreshift.pipeline.aood.contact_sheet import draw_contact_sheet
-from coreshift.pipeline.aood.crafting import Craft, Material
+from coreshift.pipeline.aood.crafting import Craft, Material, changes_of
 from coreshift.pipeline.pairs.catalogue import Catalogue, Entry
 from coreshift.pipeline.pairs.sources import list_outlier_images
 from coreshift.pipeline.readers.samples import Sample
 from coreshift.pipeline.workers.jobs import Workers
-from coreshift.storage.hashing import array_digest, digest, generator
+from coreshift.storage.hashing import digest, generator
 from coreshift.storage.layout import Layout
-from coreshift.storage.store import Columns, Store, write_store
+from coreshift.storage.store import BASE, Columns, Store, write_store
 
 
 def build_aood(settings: AoodSettings, layout: Layout, workers: Workers) -> None:
@@ -39,21 +39,22 @@ def build_aood(settings: AoodSettings, layout: Layout, workers: Workers) -> None
             for row, image, heat in zip(rows, train.take(rows), saliency.take(rows), strict=True)
         ]
 
-    maps = (array_digest(heat) for batch in saliency.batches(256) for heat in batch)
     hashes = [
         digest(pixels, heat, [catalogue.pixels[entry.sha256] for entry in drawn_for(row)])
-        for row, (pixels, heat) in enumerate(zip(train.columns["pixels"], maps, strict=True))
+        for row, (pixels, heat) in enumerate(zip(train.columns["pixels"], saliency.columns["pixels"], strict=True))
     ]
-    columns: Columns = {name: train.columns[name] for name in ("path", "sha256", "tile")} | {"boxes": []}
+    columns: Columns = {name: train.columns[name] for name in ("path", "sha256", "tile")}
+    columns |= {"base_pixels": train.columns["pixels"], "boxes": []}
 
-    def twins() -> Iterator[Pixels]:
+    def changes() -> Iterator[Pixels]:
         for result in workers.map(Craft(settings), hashes, fetch):
             columns["boxes"].append(result["boxes"].tolist())
-            yield result["twins"]
+            yield changes_of(result, preprocessing.size)
 
-    with write_store(layout.store("aood"), {"settings": settings.model_dump(mode="json")}) as store:
-        crafted = store.add("train", (len(train), settings.variants, *train.array.shape[1:]), twins(), columns)
-        draw_contact_sheet(train, saliency, crafted, layout.contact_sheet)
+    path = layout.store("aood")
+    with write_store(path, {"settings": settings.model_dump(mode="json"), BASE: pair.path.name}) as store:
+        store.add("train", (len(train), settings.variants, *train.shape[1:]), changes(), columns)
+    draw_contact_sheet(train, saliency, Store(path)["train"], layout.contact_sheet)
 
 
 def _outlier_images(folder: str, catalogue: Catalogue) -> list[Entry]:

@@ -32,7 +32,7 @@ class Decode(Job[bytes | Pixels]):
         return {"tiles": decoded.tiles, **copies.fingerprint(decoded)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """A readable image. A group is named by the smallest content hash in it."""
 
@@ -52,7 +52,7 @@ class Catalogue:
         self.unusable: list[str] = []  # each with its cause
         self.pixels: dict[str, str] = {}  # the hash of an image's tiles
         self.tile_counts: dict[str, int] = {}
-        self._fingerprints: dict[str, Arrays] = {}
+        self._fingerprints = copies.Fingerprints()
 
     def hash(self, source: str, samples: Sequence[Sample]) -> list[Entry]:
         """Give each sample its content hash. Those that cannot be opened go to `unusable`."""
@@ -72,7 +72,7 @@ class Catalogue:
             if self._usable(entry, result):
                 self.tile_counts[entry.sha256] = len(result.pop("tiles"))
                 self.pixels[entry.sha256] = result["exact"].tobytes().hex()
-                self._fingerprints[entry.sha256] = result
+                self._fingerprints.add(entry.sha256, result)
                 kept.append(entry)
         return list(self._label(kept, strict_scenes)) if kept and kept[0].sample.label_map else kept
 
@@ -84,7 +84,7 @@ class Catalogue:
         """The entries in hash order, with their `copies` and `group` named."""
         # Sorting makes the groups independent of the files' names and order.
         entries = sorted(entries, key=lambda entry: (entry.sha256, entry.sample.path))
-        same = copies.links_between_copies([self._fingerprints[entry.sha256] for entry in entries])
+        same = copies.links_between_copies(self._fingerprints, [entry.sha256 for entry in entries])
         patients = copies.links_between_equals([e.sample.patient and (e.source, e.sample.patient) for e in entries])
         copy_names = _names(entries, same)
         group_names = _names(entries, patients + same if group_copies else patients)

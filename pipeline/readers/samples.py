@@ -10,7 +10,7 @@ from coreshift.images import Pixels
 Side = Literal["train", "test"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Sample:
     path: str
     content: Path | Pixels

@@ -84,16 +84,17 @@ def read_set(inputs: Sequence[Named], preprocessing: Preprocessing, unreadable: 
         tiled = Tiled(named.name, decoded.image.size, decoded.tiles)
         return Member(named, fingerprint["exact"].tobytes().hex(), len(tiled.tiles), tiled), fingerprint
 
-    found, room = [], KEPT_BYTES
+    found, prints, room = [], copies.Fingerprints(), KEPT_BYTES
     for member, fingerprint in _readable(read, with_progress(inputs, "decode"), unreadable):
         room -= member.tile_count * 3 * preprocessing.size**2
-        found.append((member if room >= 0 else replace(member, kept=None), fingerprint))
-    found.sort(key=lambda image: image[0].pixels)
-    groups = copies.group_copies([fingerprint for _, fingerprint in found]) if found else []
+        found.append(member if room >= 0 else replace(member, kept=None))
+        prints.add(member.pixels, fingerprint)
+    found.sort(key=lambda member: member.pixels)
+    groups = copies.group_copies(prints, [member.pixels for member in found]) if found else []
     names: dict[int, str] = {}
     members = [
         replace(member, copies=names.setdefault(group, member.pixels[:16]))
-        for (member, _), group in zip(found, groups, strict=True)
+        for member, group in zip(found, groups, strict=True)
     ]
     return GivenSet(members, preprocessing)
 
