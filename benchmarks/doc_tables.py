@@ -15,6 +15,10 @@ def both(first: float, second: float) -> str:
     return f"{100 * first:.1f} / {100 * second:.1f}"
 
 
+def as_markdown(header: Row, rows: Sequence[Row]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
 def update_table(page: str, name: str, header: Row, rows: Sequence[Row], keys: int) -> None:
     """Rewrite the table after `<!-- name -->`, or add it. A row replaces the one with the same first `keys` cells."""
     pattern = f"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)"
@@ -26,5 +30,4 @@ def update_table(page: str, name: str, header: Row, rows: Sequence[Row], keys: i
     merged = list({tuple(row[:keys]): row for row in [*kept, *rows]}.values())
     groups = [row[0] for row in merged]
     merged.sort(key=lambda row: (groups.index(row[0]), row[1].startswith("*")))  # published figures go last
-    lines = [f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *merged]]
-    write_text(DOCS / page, "".join([before, *lines, after]))
+    write_text(DOCS / page, before + as_markdown(header, merged) + after)

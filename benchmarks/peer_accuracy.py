@@ -7,9 +7,9 @@ from statistics import fmean
 
 import development
 import scratch
-from comparisons import HERE, peers_python
 from development import KINDS, TESTS
 from doc_tables import both, update_table
+from peer_runs import SCRIPTS, peers_python
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
@@ -79,7 +79,7 @@ def main() -> None:
         scratch.stages(pair, "segment", "pair")
     export_samples()
     for name, pair in product(PEERS, KINDS):
-        scratch.run(peers_python(), HERE / "peers" / "with_anomalib.py", "sample", name, FOLDER.resolve() / pair, "cpu")
+        scratch.run(peers_python(), SCRIPTS / "with_anomalib.py", "sample", name, FOLDER.resolve() / pair, "cpu")
     score_with_core()
     write_table()
 

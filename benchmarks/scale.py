@@ -1,15 +1,16 @@
-"""Measure incremental rebuilds, and each stage's growth in time and memory, for docs/speed.md."""
+"""Incremental rebuilds, and the growth of each stage's and command's time and memory."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 import scratch
-from doc_tables import Row, update_table
-from scratch import RAW, run
+from doc_tables import Row
+from scratch import RAW, Usage, run
+from timing import RUNS
 
 from coreshift.pipeline.stages import STAGES as DATA_STAGES
-from coreshift.storage.layout import Layout
-from coreshift.storage.store import Store
+from coreshift.storage.manifest import NAME
 from coreshift.trainer.stages import RUN_STAGES
 
 ENTRY = "bench: {main: {root: data/bench, normal: normal, novel: novel}}"
@@ -19,6 +20,7 @@ STAGES = {
     "report": [],
 }
 COUNT, CHANGED = 5000, 50
+FEWER_FOR_COMMANDS = 50
 SMALL = {
     "detectors": ["cts"],
     "compute.memory_gb": 0.01,  # both sizes are streamed
@@ -43,42 +45,59 @@ def project(count: int, side: int, changes: dict[str, object]) -> Path:
     return normal
 
 
-def incremental() -> Iterator[Row]:
-    def build() -> tuple[float, list[str]]:
-        seconds = run("dvc", "repro", "aood").seconds
-        return seconds, [Store(Layout("bench").store(name)).digest for name in ("train", "test", "saliency", "aood")]
+def rebuilds() -> Iterator[Row]:
+    """Each change is timed, and the last one's stores and features are compared with those of a clean build."""
+    yield ["Up to", "Clean build", "After changing 1%", "Share", "Clean push", "Push after it", "Share", "Same bytes"]
+    for title, detector, target in (("`aood`", "cts", "aood"), ("The report, for `core`", "core", "report")):
+        normal = project(COUNT, 256, {"detectors": [detector]})
+        run("dvc", "repro", target)
+        seconds, sent = [], []
+        for turn in range(RUNS):
+            _change(normal, turn)
+            before = _cached_files()
+            seconds.append(run("dvc", "repro", target).seconds)
+            sent.append(sum(size for file, size in _cached_files().items() if file not in before))
+        incremental = _manifests()
+        scratch.forget()
+        clean, everything = run("dvc", "repro", target).seconds, sum(_cached_files().values())
+        times = [f"{clean:.0f} s", f"{median(seconds):.0f} s", f"{median(seconds) / clean:.0%}"]
+        sizes = [f"{everything / 1e6:.0f} MB", f"{median(sent) / 1e6:.0f} MB", f"{median(sent) / everything:.0%}"]
+        yield [title, *times, *sizes, "yes" if _manifests() == incremental else "no"]
 
-    normal, third = project(COUNT, 256, {}), CHANGED // 3
-    build()
-    for number in range(2 * third):  # half of these come back changed
+
+def _change(normal: Path, turn: int) -> None:
+    """Remove a third of the changed images, replace a third, and add the rest."""
+    third, old, new = CHANGED // 3, turn * CHANGED, COUNT + turn * CHANGED
+    for number in range(old, old + 2 * third):
         (normal / f"{number}.jpg").unlink()
-    mosaics(normal, range(COUNT, COUNT + CHANGED - third), 256)
+    mosaics(normal, range(new, new + CHANGED - third), 256)
     for number in range(third):
-        (normal / f"{COUNT + number}.jpg").rename(normal / f"{number}.jpg")
-    again, stores = build()
-    scratch.forget()
-    clean, expected = build()
-    yield ["Clean build", "After changing 1%", "Share", "Same stores"]
-    yield [f"{clean:.0f} s", f"{again:.0f} s", f"{again / clean:.0%}", "yes" if stores == expected else "no"]
+        (normal / f"{new + number}.jpg").rename(normal / f"{old + number}.jpg")
+
+
+def _cached_files() -> dict[Path, int]:
+    """The sizes of the files in DVC's cache. `dvc push` sends those that the remote lacks."""
+    return {file: file.stat().st_size for file in Path(".dvc/cache/files").glob("*/*/*")}
+
+
+def _manifests() -> dict[Path, bytes]:
+    return {file: file.read_bytes() for folder in ("data/stores", "runs") for file in Path(folder).rglob(NAME)}
 
 
 def growth() -> Iterator[Row]:
-    usages = []
-    for count in (COUNT, 10 * COUNT):
-        project(count, 64, SMALL)
-        usages.append([run("coreshift", "stage", name, *arguments) for name, arguments in STAGES.items()])
-    yield ["Stage", "Seconds", "Ratio", "Peak MB", "Ratio"]
-    for name, *both in zip(STAGES, *usages, strict=True):
-        figures = zip(*both, strict=True)
-        yield [f"`{name}`", *(cell for a, b in figures for cell in (f"{a:.0f}, {b:.0f}", f"{b / a:.1f}"))]
+    small, large = _usages(COUNT), _usages(10 * COUNT)
+    yield ["Stage or command", "Seconds", "Ratio", "Peak MB", "Ratio"]
+    for name in small:
+        figures = zip(small[name], large[name], strict=True)
+        yield [name, *(cell for a, b in figures for cell in (f"{a:.0f}, {b:.0f}", f"{b / a:.1f}"))]
 
 
-def main() -> None:
-    benchmarks = {"incremental": incremental, "growth": growth}
-    for name in scratch.enter(scratch.parser(__doc__, "scale"), benchmarks).names:
-        header, *rows = benchmarks[name]()
-        update_table("speed.md", name, header, rows, keys=int(len(rows) > 1))
-
-
-if __name__ == "__main__":
-    main()
+def _usages(count: int) -> dict[str, Usage]:
+    """The commands run `core` at its defaults, and so on fewer images than the stages."""
+    normal = project(count, 64, SMALL)
+    run("coreshift", "stage", "code")
+    usages = {f"`{name}`": run("coreshift", "stage", name, *arguments) for name, arguments in STAGES.items()}
+    folder = scratch.folder_of("images", sorted(normal.iterdir())[: count // FEWER_FOR_COMMANDS])
+    usages["`coreshift fit`"] = run("coreshift", "fit", folder, "--out", f"data/model-{count}")
+    usages["`coreshift predict`"] = run("coreshift", "predict", f"data/model-{COUNT}", folder, "--out", "data/ours.csv")
+    return usages

@@ -42,8 +42,13 @@ def enter(parser: argparse.ArgumentParser, names: Collection[str], usual: Collec
     os.chdir(options.work)
     RAW.unlink() if RAW.is_symlink() else RAW.rmdir()
     RAW.symlink_to(data)
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    use_own_commands()
     return options
+
+
+def use_own_commands() -> None:
+    """Put this environment's `coreshift` and `dvc` first on the path."""
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 def configure(changes: Mapping[str, Any], entries: str = "") -> None:
@@ -74,6 +79,18 @@ def folder_of(name: str, files: Iterable[Path]) -> Path:
     for number, file in enumerate(files):
         shutil.copyfile(file, folder / f"{number:05}{file.suffix}")
     return folder
+
+
+def photographs(count: int) -> list[Path]:
+    """Distinct JPEG files of about 230 pixels: PACS, then brain scans."""
+    files = [*sorted(RAW.glob("pacs/*/*/*.jpg")), *sorted(RAW.glob("brain_tumor/**/*.jpg"))]
+    if len(files) < count:
+        raise SystemExit(f"This needs {count} JPEG files in pacs/ and brain_tumor/. There are {len(files)}.")
+    return files[:count]
+
+
+def bottles(count: int) -> list[Path]:
+    return sorted(RAW.glob("mvtec/bottle/train/good/*.png"))[:count]
 
 
 def mosaics(files: Iterable[Path], side: int, grid: tuple[int, int], numbers: range, folder: Path) -> None:

@@ -10,42 +10,37 @@ from statistics import median
 from typing import Any
 from unittest.mock import patch
 
+import detector_speed
+import scale
 import scratch
-from comparisons import TRAINED, Comparisons, Times, peers_python, photographs
+import stage_speed
 from doc_tables import Row, update_table
-from scratch import run
+from peer_runs import Peers, peers_python
+from scratch import photographs, run
+from timing import HEADER, Compared
 
 from coreshift.app.projects import edit_params
 from coreshift.trainer import stages as trainer
 from coreshift.trainer.training.batches import Batches
 
-# name: the work, its peer, the compare, its small and large size.
-COMPARISONS: dict[str, tuple[str, str, Callable[[Comparisons, int], Times], int, int]] = {
-    "saliency": ("Saliency", "pytorch-grad-cam", Comparisons.saliency, 50, 600),
-    "cts": ("CTS steps", "A plain loop", partial(Comparisons.train, detector="cts"), 4, 44),
-    "cvt": ("CVT steps", "A plain loop", partial(Comparisons.train, detector="cvt"), 4, 44),
-    "sam": ("SAM masks", "`SamPredictor`", Comparisons.sam, 2, 12),
-    "fit": ("`fit`", "PatchCore", Comparisons.fit, 20, 80),
-    "predict": ("`predict`", "The faster of PatchCore and AnomalyDINO", Comparisons.predict, 10, 200),
-    "decode": ("Decoding 230 px JPEGs", "A Pillow loop", Comparisons.decode, 100, 4500),
-    "decode-large": ("Decoding 12 MP JPEGs", "A Pillow loop", Comparisons.decode_large, 10, 120),
-    "craft": ("Crafting twins", "A serial loop", Comparisons.craft, 50, 1000),
+PAGE = "speed.md"
+COMPARISONS: dict[str, Callable[[Peers], Iterator[Compared]]] = {
+    "fit": detector_speed.fit,
+    "predict": detector_speed.predict,
+    "warm": detector_speed.warm,
+    "defects": detector_speed.defects,
+    "decode": stage_speed.decode,
+    "decode-large": stage_speed.decode_large,
+    "craft": stage_speed.craft,
+    "cts": partial(stage_speed.steps, detector="cts"),
+    "cvt": partial(stage_speed.steps, detector="cvt"),
+    "saliency": stage_speed.saliency,
+    "sam": stage_speed.sam,
 }
 
 
-def comparison_row(comparisons: Comparisons, name: str) -> Row:
-    work, peer, compare, few, many = COMPARISONS[name]
-    small, large = compare(comparisons, few), compare(comparisons, many)
-    cells = [
-        f"{count}: {times.ours:.1f} s, {times.peer:.1f} s, **{times.peer / times.ours:.1f}**"
-        for count, times in ((few, small), (many, large))
-    ]
-    further = (large.peer - small.peer) / (large.ours - small.ours)
-    return [work, peer, *cells, f"**{further:.1f}**", large.note or "-"]
-
-
-def waiting(comparisons: Comparisons) -> Iterator[Row]:
-    comparisons.stored(photographs(320), {"train.cts": TRAINED["cts"] | {"max_steps": 20}})
+def waiting(device: str) -> Iterator[Row]:
+    stage_speed.store(photographs(320), device, {"train.cts": stage_speed.TRAINED["cts"] | {"max_steps": 20}})
     scratch.stages("bench", "saliency", "aood")
     epoch, marks = Batches.epoch, []
 
@@ -65,8 +60,8 @@ def waiting(comparisons: Comparisons) -> Iterator[Row]:
         yield [f"CTS's wait for {kind} batches", f"{share:.1%} of the time"]
 
 
-def idle(comparisons: Comparisons) -> Iterator[Row]:
-    scratch.configure({"detectors": ["knn"], "compute.device": comparisons.device})
+def idle(device: str) -> Iterator[Row]:
+    scratch.configure({"detectors": ["knn"], "compute.device": device})
     run("dvc", "repro")
     commands = [("coreshift", "--help"), ("dvc", "repro"), ("dvc", "status")]
     usage, repro, status = map(median, zip(*([run(*c).seconds for c in commands] for _ in range(7)), strict=True))
@@ -75,20 +70,21 @@ def idle(comparisons: Comparisons) -> Iterator[Row]:
 
 
 def main() -> None:
-    others = {"waiting": waiting, "idle": idle}
+    overheads = {"waiting": waiting, "idle": idle}
+    scaling = {"rebuilds": scale.rebuilds, "growth": scale.growth}
     parser = scratch.parser(__doc__, "speed")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    options = scratch.enter(parser, [*COMPARISONS, *others])
-    comparisons = Comparisons(peers_python(), options.device)
+    options = scratch.enter(parser, [*COMPARISONS, *overheads, *scaling])
     for name in options.names:
         if name in COMPARISONS:
-            header = ["Work", "Peer", "Small", "Large", "Further", "Note"]
-            update_table(
-                "speed.md", f"comparisons {comparisons.device}", header, [comparison_row(comparisons, name)], keys=1
-            )
+            for compared in COMPARISONS[name](Peers(peers_python(), options.device)):
+                update_table(PAGE, f"comparisons {options.device}", HEADER, [compared.row], keys=2)
+        elif name in overheads:
+            rows = list(overheads[name](options.device))
+            update_table(PAGE, f"overheads {options.device}", ["What", "Measured"], rows, keys=1)
         else:
-            rows = list(others[name](comparisons))
-            update_table("speed.md", f"overheads {comparisons.device}", ["What", "Measured"], rows, keys=1)
+            header, *rows = scaling[name]()
+            update_table(PAGE, name, header, rows, keys=1)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,10 @@
 
 fit NAME FOLDER DEVICE MODEL.pt
 predict NAME FOLDER DEVICE MODEL.pt OUT.csv
+export NAME FOLDER DEVICE MODEL.pt OUT.onnx
 sample NAME FOLDER DEVICE      fit on normal/ and score images/ into NAME.csv
+
+NAME may end in @SIDE, for another resolution.
 """
 
 import csv
@@ -17,12 +20,15 @@ from anomalib.models import AnomalyDINO, Patchcore
 from torch.utils.data import DataLoader
 
 action, name, folder, device, *files = sys.argv[1:]
+detector, _, side = name.partition("@")
+USUAL_SIDES = {"PatchCore": 256, "AnomalyDINO": 252}
 
 
 def new_model() -> Any:
     torch.manual_seed(0)
-    kind = {"PatchCore": Patchcore, "AnomalyDINO": AnomalyDINO}[name]
-    return kind(post_processor=False, evaluator=False, visualizer=False)
+    kind = {"PatchCore": Patchcore, "AnomalyDINO": AnomalyDINO}[detector]
+    resizing = kind.configure_pre_processor((int(side), int(side))) if side else True
+    return kind(pre_processor=resizing, post_processor=False, evaluator=False, visualizer=False)
 
 
 def new_engine() -> Any:
@@ -33,6 +39,12 @@ def new_engine() -> Any:
 def fit(normal: Path) -> Any:
     model = new_model()
     new_engine().fit(model, datamodule=Folder("images", normal, test_split_mode="none", val_split_mode="none"))
+    return model
+
+
+def load(file: str) -> Any:
+    model = new_model()
+    model.load_state_dict(torch.load(file))
     return model
 
 
@@ -47,8 +59,8 @@ def predict(model: Any, unseen: Path, out: Path) -> None:
 if action == "fit":
     torch.save(fit(Path(folder)).state_dict(), files[0])
 elif action == "predict":
-    loaded = new_model()
-    loaded.load_state_dict(torch.load(files[0]))
-    predict(loaded, Path(folder), Path(files[1]))
+    predict(load(files[0]), Path(folder), Path(files[1]))
+elif action == "export":
+    load(files[0]).eval().to_onnx("runs/peer", input_size=(USUAL_SIDES[detector],) * 2).replace(files[1])
 else:
     predict(fit(Path(folder, "normal")), Path(folder, "images"), Path(folder, f"{name}.csv"))

@@ -1,6 +1,7 @@
 """CTS's and CVT's networks in a plain loop, in fp32 with per-image augmentation: cts|cvt STEPS IMAGES.npy DEVICE
 
 The sizes are those of `TRAINED` in comparisons.py. The losses only stand in for the papers', whose cost is as small.
+The weights are random, which changes no timing.
 """
 
 import copy
@@ -40,10 +41,10 @@ def layer(before: int) -> list[nn.Module]:
 
 
 if cts:
-    online = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0)
+    online = timm.create_model("resnet18.tv_in1k", num_classes=0)
     target = copy.deepcopy(online).eval()
 else:
-    encoder = timm.create_model("vit_tiny_patch16_224.augreg_in21k_ft_in1k", True, num_classes=0, img_size=128)
+    encoder = timm.create_model("vit_tiny_patch16_224.augreg_in21k_ft_in1k", num_classes=0, img_size=128)
     target = copy.deepcopy(trunk := nn.Sequential(encoder, *layer(192), *layer(4096), nn.Linear(4096, 192)))
     online = nn.Sequential(trunk, *layer(192), nn.Linear(4096, 192))
 online, target = online.to(device), target.to(device).requires_grad_(False)

@@ -74,7 +74,7 @@ class Fingerprints:
 
     def read(self, keys: Sequence[str], part: str) -> Matrix:
         """One part of each of these fingerprints, stacked."""
-        kind, offset, *_ = (RECORD.fields or {})[part]
+        kind, offset = RECORD[part], RECORD.fields[part][1]  # type: ignore[index]
         stacked = np.empty(len(keys), kind)
         for key, row in zip(keys, stacked, strict=True):
             self._file.seek(RECORD.itemsize * self._places[key] + offset)

@@ -172,7 +172,7 @@ def _is_plain(model: Any) -> bool:
 
 
 def _bias(layer: Any) -> Tensor:
-    return torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias  # type: ignore[no-any-return]
+    return torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias
 
 
 def _stacked(norms: list[Any]) -> Tensor:

@@ -1,0 +1,135 @@
+"""`fit` and `predict` beside anomalib's detectors, through each interface."""
+
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import httpx
+import numpy as np
+import onnxruntime
+from peer_runs import Peers
+from PIL import Image
+from scratch import bottles, folder_of, photographs, run
+from timing import Compared, by_turns, seconds_of
+
+from coreshift import Detector
+
+PATCHCORE, DINO = "PatchCore", "AnomalyDINO"
+# By the end of a row's name: the model's folder, and the options that fit it.
+MODELS = {"": ("data/ours",), ", without bf16": ("data/ours-fp32", "--set=train.precision=fp32")}
+SHARP_SIDE = 448
+WARM_IMAGES = 20
+SERVER_SECONDS = 60  # to start
+
+
+def fit_ours(peers: Peers, folder: Path, model: str, *options: str) -> float:
+    return run("coreshift", "fit", folder, "--out", model, f"--set=compute.device={peers.device}", *options).seconds
+
+
+def predict_ours(model: str, folder: Path) -> float:
+    return run("coreshift", "predict", model, folder, "--out", "data/ours.csv").seconds
+
+
+def fit_peer(peers: Peers, name: str, folder: Path) -> float:
+    return peers.run("anomalib", "fit", name, folder.resolve(), peers.device, f"data/{name}.pt")
+
+
+def predict_peer(peers: Peers, name: str, folder: Path) -> float:
+    return peers.run("anomalib", "predict", name, folder, peers.device, f"data/{name}.pt", "data/peer.csv")
+
+
+def fit(peers: Peers) -> Iterator[Compared]:
+    for count in (20, 80):
+        folder = folder_of("normal", bottles(count))
+        *ours, patchcore, dino = by_turns(
+            *(partial(fit_ours, peers, folder, *model) for model in MODELS.values()),
+            *(partial(fit_peer, peers, name, folder) for name in (PATCHCORE, DINO)),
+        )
+        yield Compared(f"`fit`, {count} images", PATCHCORE, ours[0], patchcore)
+        for ending, timing in zip(MODELS, ours, strict=True):
+            yield Compared(f"`fit`, {count} images{ending}", DINO, timing, dino)
+
+
+def predict(peers: Peers) -> Iterator[Compared]:
+    _require_models()
+    for count in (10, 200):
+        folder = folder_of("images", photographs(count))
+        *ours, dino = by_turns(
+            *(partial(predict_ours, model, folder) for model, *_ in MODELS.values()),
+            partial(predict_peer, peers, DINO, folder),
+        )
+        for ending, timing in zip(MODELS, ours, strict=True):
+            yield Compared(f"`predict`, {count} images{ending}", DINO, timing, dino)
+
+
+def defects(peers: Peers) -> Iterator[Compared]:
+    """Both sides see one tile of 448 px."""
+    normal, images = (folder_of(name, []) for name in ("sharp/normal", "sharp/images"))
+    for number, file in enumerate(bottles(40)):
+        image = Image.open(file).resize((SHARP_SIDE, SHARP_SIDE), Image.Resampling.BICUBIC)
+        image.save((normal if number % 2 else images) / file.name)
+    peer, title, model = f"{DINO}@{SHARP_SIDE}", f"{DINO} at {SHARP_SIDE} px", "data/ours-sharp"
+    fitting = partial(fit_ours, peers, normal, model, "--looking-for=defects")
+    yield Compared("`fit` for defects, 20 images", title, *by_turns(fitting, partial(fit_peer, peers, peer, normal)))
+    timings = by_turns(partial(predict_ours, model, images), partial(predict_peer, peers, peer, images))
+    yield Compared("`predict` for defects, 20 images", title, *timings)
+
+
+def warm(peers: Peers) -> Iterator[Compared]:
+    """From a file to its score. The peer is the fastest of both detectors' ONNX files, in onnxruntime or OpenVINO."""
+    _require_models()
+    folder, model = folder_of("images", photographs(WARM_IMAGES)), MODELS[""][0]
+    detector = Detector.load(model, peers.device)
+    detector.export("data/ours.onnx")
+    session = onnxruntime.InferenceSession("data/ours.onnx")
+    for name in (PATCHCORE, DINO):
+        peers.run("anomalib", "export", name, folder, "cpu", f"data/{name}.pt", f"data/{name}.onnx")
+
+    def each(score: Callable[[Path], object]) -> float:
+        return median(seconds_of(score, file) for file in folder.iterdir())
+
+    def exported(name: str, runtime: str) -> float:
+        peers.run("runtime", runtime, f"data/{name}.onnx", folder, "data/seconds.txt")
+        return float(Path("data/seconds.txt").read_text())
+
+    with _served(model) as address, httpx.Client(base_url=address, trust_env=False) as client:
+        ours: dict[str, Callable[[Path], object]] = {
+            "Python": detector.score,
+            "the server": lambda file: client.post("/predict", content=file.read_bytes()).raise_for_status(),
+            "ONNX": lambda file: session.run(["score"], {"image": np.asarray(Image.open(file).convert("RGB"))}),
+        }
+        theirs = {
+            f"{name} in {runtime}": partial(exported, name, runtime)
+            for name in (PATCHCORE, DINO)
+            for runtime in ("onnxruntime", "OpenVINO")
+        }
+        timings = by_turns(*(partial(each, score) for score in ours.values()), *theirs.values())
+    fastest, peer = min(zip(timings[len(ours) :], theirs, strict=True))
+    for interface, timing in zip(ours, timings, strict=False):
+        yield Compared(f"One image, warm, through {interface}", peer, timing, fastest)
+
+
+def _require_models() -> None:
+    if not Path(f"data/{DINO}.pt").exists():
+        raise SystemExit("This uses the models that `fit` made last. Run that first.")
+
+
+@contextmanager
+def _served(model: str) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with subprocess.Popen(["coreshift", "serve", model, "--port", str(port)]) as server:
+        try:
+            for _ in range(SERVER_SECONDS):
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(1)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
