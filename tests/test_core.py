@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from coreshift import Detector
 from coreshift.images.inputs import named_images
 from coreshift.nn.backbones import to_float
-from coreshift.trainer.detectors.base import focus
+from coreshift.trainer.detectors.base import focus, patches
 from coreshift.trainer.detectors.base.features import join
 from coreshift.trainer.inference.prediction import predict
 
@@ -132,3 +132,15 @@ def test_a_small_object_on_a_plain_ground_is_enlarged_whatever_its_place_and_siz
     assert (crops[0] - crops[1]).abs().mean() < 0.03
     photograph = to_float(torch.tensor(load_sample_image("china.jpg")[:128, :128])[None])
     assert [focus.show_small_objects(each) for each in (small, disc(64, 64, 45), photograph)] == [True, False, False]
+
+
+def test_patch_statistics_equal_their_definition():
+    random = np.random.default_rng(0)
+    positions = random.integers(4, size=(30, 3))
+    values = random.normal(size=(30, 3, 5)) + positions[..., None]
+    sample = {"patch_sample": values, "patch_position_sample": positions, "patch_count": [4]}
+    means, covariance = patches.patch_statistics({name: torch.tensor(each) for name, each in sample.items()})
+    expected = np.array([values[positions == at].sum(0) / ((positions == at).sum() + 2) for at in range(4)])
+    offsets = (values - expected[positions]).reshape(-1, 5)
+    np.testing.assert_allclose(means, expected, atol=1e-5)
+    np.testing.assert_allclose(covariance, offsets.T @ offsets / 90, atol=1e-5)

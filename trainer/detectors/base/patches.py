@@ -35,9 +35,13 @@ def patch_statistics(features: Features, names: tuple[str, ...] = ("patch",)) ->
     positions = torch.cat([features[f"{name}_position_sample"].flatten() for name in names])
     total = int(features["patch_count"][0])
     sums = patches.new_zeros(total, patches.shape[1]).index_add_(0, positions, patches)
-    means = sums / (torch.bincount(positions, minlength=total)[:, None] + PRIOR_SAMPLES)
-    patches -= means[positions]
-    return means, (patches.T @ patches).double() / len(patches)
+    counts = torch.bincount(positions, minlength=total)[:, None]
+    means = sums / (counts + PRIOR_SAMPLES)
+    rows = patches.numpy()  # numpy sees that this product is symmetric, and takes half of it
+    around_zero = torch.from_numpy(rows.T @ rows).double()
+    # A position's sum is (count + PRIOR_SAMPLES) times its mean, which gives what centring takes away.
+    taken_away = means.double().T @ ((counts + 2 * PRIOR_SAMPLES) * means.double())
+    return means, (around_zero - taken_away) / len(patches)
 
 
 def log_distances(offsets: Tensor, whitener: Tensor) -> Tensor:
