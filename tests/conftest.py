@@ -3,6 +3,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -30,8 +31,14 @@ def tiny_weights(tmp_path_factory):
     """Random weights for timm's miniature networks, so that most tests need no download."""
     folder, paths = tmp_path_factory.mktemp("weights"), {}
     for name in ("test_resnet", "test_vit"):
-        torch.manual_seed(0)
         model = timm.create_model(name, **({"zero_init_last": False} if name == "test_resnet" else {}))
+        random = np.random.default_rng(0)  # what timm draws from one seed differs between its versions
+        for key, values in sorted(model.state_dict().items()):
+            if values.ndim > 1:
+                deviation = 0.02 if name == "test_vit" and "patch_embed" not in key else values[0].numel() ** -0.5
+                values.copy_(torch.from_numpy(random.normal(0, deviation, values.shape)))
+            elif key.endswith("bias"):
+                values.zero_()
         paths[name] = str(folder / f"{name}.safetensors")
         save_file(model.state_dict(), paths[name])
     return paths

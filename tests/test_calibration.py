@@ -18,13 +18,13 @@ from coreshift.trainer.detectors.mahalanobis import MahalanobisScorer, Mahalanob
 from coreshift.trainer.embedding.encode import Embedded, Embedder
 from coreshift.trainer.fitting.normals import Normals
 
-BLANK = np.zeros((1, 2, 2, 3), np.uint8)
+BLANK = np.zeros((1, 4, 4, 3), np.uint8)
 
 
 def cross_fitted(fit, features, groups):
     embedder = Embedder(Encoder(Settings(), False), Hardware("cpu", False))
     images = [
-        Embedded("", (2, 2), BLANK, {"encoder": row[None]}, copies=str(index), group=str(group))
+        Embedded("", (4, 4), BLANK, {"encoder": row[None]}, copies=str(index), group=str(group))
         for index, (row, group) in enumerate(zip(features["encoder"], groups, strict=True))
     ]
     return Normals.collect(embedder, images, 0, len(images), 0).cross_fitted(fit).heads[:, 0]

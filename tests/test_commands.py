@@ -1,5 +1,6 @@
 """fit, predict, evaluate, adapt and export, as users type them."""
 
+import html
 import json
 import os
 import re
@@ -131,7 +132,9 @@ def test_evaluate_measures_predicts_scores_and_escapes_names(model):
     metrics = json.loads(Path("results/metrics.json").read_text())
     assert metrics["evaluation"]["knn"]["standard"]["auroc"] == pytest.approx(expected)
     page = Path("results/report.html").read_text()
-    assert "&lt;script&gt;0.png" in page
+    missed = [row["path"] for row in rows("out.csv")[8:] if row["novel"] == "false"]
+    assert missed
+    assert all(html.escape(path) in page for path in missed)
     assert "<script" not in page
 
 
