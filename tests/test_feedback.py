@@ -97,12 +97,28 @@ def test_a_random_sample_of_normal_images_allows_a_lower_rate(fitted):
     assert fitted.update(normal=GOOD, false_alarm_rate=0.005).threshold_ > fitted.threshold_
 
 
-def test_adapting_sets_novel_images_aside_and_twice_is_like_once(fitted):
+def test_random_samples_calibrate_and_one_of_low_scores_does_not(fitted):
+    def calibrates(images):
+        return len(fitted.update(normal=images).model_.calibration) > len(fitted.model_.calibration)
+
+    samples = [[shape(start + seed) for seed in range(200)] for start in (1000, 3000, 4000, 5000)]
+    assert sum(map(calibrates, samples)) >= 3  # one in twenty is refused by chance
+    assert not calibrates([GOOD[index] for index in fitted.score(GOOD).argsort()[:50]])
+
+
+@pytest.mark.parametrize("detector", ["core", "knn"])
+def test_adapting_sets_novel_images_aside(detector):
+    """At the defaults, since nothing scores far out under a random network."""
+    fitted = Detector(detector).fit(GOOD[:40])
     site = [shape(seed, **BLUE) for seed in range(200, 228)]
     with pytest.warns(UserWarning, match="set aside"):
         adapted = fitted.adapt([*site, *OTHERS[:2]])
     assert {"image 28", "image 29"} <= adapted.suspects_.keys()
     assert adapted.predict(OTHERS[2:]).mean() > 0.85
+
+
+def test_adapting_twice_is_like_once(fitted):
+    site = [shape(seed, **BLUE) for seed in range(200, 228)]
     elsewhere = fitted.adapt([shape(seed, ground=(150, 30, 30)) for seed in range(400, 420)])
     np.testing.assert_allclose(elsewhere.adapt(site).score(GOOD[:9]), fitted.adapt(site).score(GOOD[:9]), rtol=1e-4)
 

@@ -1,6 +1,7 @@
 """Teach a fitted model more normal images and labelled novel ones, without its training images."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
@@ -19,6 +20,8 @@ from coreshift.trainer.memory import Memory, Site, Thumbnails
 from coreshift.trainer.model import Model
 
 FAIR_SAMPLE_LEVEL = 0.05  # of the tests that new normal images are a random sample
+# Calibration scores come from scorers that lacked a fold, and so run a little higher than those of new normal images.
+CROSS_FITTING_GAP = 0.1  # between the two distribution functions
 SAME_IMAGE = 0.999  # the cosine of two labelled images' offsets
 
 
@@ -87,9 +90,11 @@ def _is_fair_sample(model: Model, scores: Tensor) -> bool:
 
     if len(scores) < FEWEST_IMAGES:
         return False
-    tests: Sequence[float] = [stats.ks_2samp(scores, model.calibration).pvalue]
+    gap = stats.ks_2samp(scores, model.calibration).statistic - CROSS_FITTING_GAP
+    effective_count = 1 / (1 / len(scores) + 1 / len(model.calibration))
+    tests = [stats.kstwobign.sf(gap * math.sqrt(effective_count))]
     if model.threshold is not None:
         flagged = [int((each > model.threshold).sum()) for each in (scores, model.calibration)]
         counts = [[flagged[0], len(scores) - flagged[0]], [flagged[1], len(model.calibration) - flagged[1]]]
-        tests = [*tests, stats.fisher_exact(counts).pvalue]
+        tests.append(stats.fisher_exact(counts).pvalue)
     return min(tests) > FAIR_SAMPLE_LEVEL
