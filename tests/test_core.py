@@ -1,6 +1,7 @@
 """What `core` ignores and what it must not, with its real pretrained network and default settings."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,8 +14,12 @@ from sklearn.metrics import roc_auc_score
 from coreshift import Detector
 from coreshift.images.inputs import named_images
 from coreshift.nn.backbones import to_float
+from coreshift.nn.devices import Hardware
 from coreshift.trainer.detectors.base import focus, patches
-from coreshift.trainer.detectors.base.features import join
+from coreshift.trainer.detectors.base.features import join, take
+from coreshift.trainer.detectors.core.encoder import CoreEncoder
+from coreshift.trainer.detectors.core.settings import CoreTraining
+from coreshift.trainer.embedding.encode import Embedder
 from coreshift.trainer.inference.prediction import predict
 
 RED, GREEN, BELT = (190, 50, 40), (50, 150, 60), (110, 110, 110)
@@ -144,3 +149,13 @@ def test_patch_statistics_equal_their_definition():
     offsets = (values - expected[positions]).reshape(-1, 5)
     np.testing.assert_allclose(means, expected, atol=1e-5)
     np.testing.assert_allclose(covariance, offsets.T @ offsets / 90, atol=1e-5)
+
+
+@pytest.mark.parametrize("threads", [1, 7])
+def test_an_images_views_and_blemishes_do_not_depend_on_its_place_in_the_batch(tiny, request, threads):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    embedder = Embedder(CoreEncoder(CoreTraining(**tiny["train"]["core"]), True), Hardware("cpu", bf16=False))
+    tiles, order = np.stack([shape(seed) for seed in range(48)]), np.random.default_rng(0).permutation(48)
+    plain, shuffled = (embedder.augment(each, seed=0, count=32) for each in (tiles, tiles[order]))
+    torch.testing.assert_close(shuffled, take(plain, order), rtol=0, atol=0)

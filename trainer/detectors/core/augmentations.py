@@ -53,12 +53,12 @@ def change_camera(pixels: Tensor, random: BatchRandom, keep_colour: bool) -> Ten
     side = pixels.shape[-1]
     blurred = focus.stretch(resize(pixels, side // BLUR_SCALE), side)
     pixels = torch.lerp(pixels, blurred, random.within(1)).clamp(0, 1)  # a negative share sharpens
-    pixels = pixels ** (2 ** random.within(GAMMA))
+    pixels = (pixels.log() * _gain(random.within(GAMMA))).exp()
 
     light = functional.interpolate(random.within(1, (1, 3, 3)), side, mode="bicubic", align_corners=True)
     cast = random.within(0 if keep_colour else CAST, (3, 1, 1))
     stops = random.within(EXPOSURE) + cast + random.between(0, UNEVEN_LIGHT) * light
-    pixels = pixels * 2**stops + random.within(BLACK_LEVEL)
+    pixels = pixels * _gain(stops) + random.within(BLACK_LEVEL)
 
     deviation = NOISE * random.between(0, 1) ** 2
     unit_noise = random.within(math.sqrt(3), (3, side, side))
@@ -82,6 +82,11 @@ def add_blemish(pixels: Tensor, random: BatchRandom) -> tuple[Tensor, Tensor]:
     return torch.lerp(pixels, blemish, mask), mask
 
 
+def _gain(stops: Tensor) -> Tensor:
+    """By `exp`, since the last bit of torch's `pow` and `hypot` depends on an image's place in its batch."""
+    return (stops * math.log(2)).exp()
+
+
 def _spot(pixels: Tensor, random: BatchRandom) -> Tensor:
     """A ragged ellipse with a soft edge, most likely well inside the object and near the middle."""
     side, grid = pixels.shape[-1], focus.positions(focus.GRID, pixels)
@@ -95,4 +100,4 @@ def _spot(pixels: Tensor, random: BatchRandom) -> Tensor:
     down = (along[:, None] - grid[cell // focus.GRID]) / random.between(*RADIUS)
     across = (along - grid[cell % focus.GRID]) / random.between(*RADIUS)
     ragged = functional.interpolate(random.within(RAGGEDNESS, (1, RAGGED_GRID, RAGGED_GRID)), side, mode="bicubic")
-    return ((1 - torch.hypot(down, across) + ragged) * random.between(*EDGE_SHARPNESS)).clamp(0, 1)
+    return ((1 - (down**2 + across**2).sqrt() + ragged) * random.between(*EDGE_SHARPNESS)).clamp(0, 1)

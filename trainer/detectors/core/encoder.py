@@ -98,7 +98,9 @@ class CoreEncoder(Encoder[CoreTraining]):
             # Less the view's patches, which takes out what is particular to a position.
             changes = self._patches(early, middle, blemished) - view["patches"][rows]
             inside = functional.adaptive_avg_pool2d(masks, math.isqrt(changes.shape[1])).flatten(2) ** 2
-            return sums.index_add_(0, torch.tensor(rows, device=pixels.device), inside @ changes)
+            # Not a matrix product, whose last bits would depend on the image's place in the batch.
+            moved = (inside.mT * changes).sum(1, keepdim=True)
+            return sums.index_add_(0, torch.tensor(rows, device=pixels.device), moved)
 
     def _patches(self, early: Tensor, middle: Tensor, pixels: Tensor) -> Tensor:
         """(n, patches, d + 3). A transformer's blocks share one basis, so their outputs can be added."""
