@@ -18,6 +18,7 @@ from coreshift.config.images import LookingFor
 from coreshift.errors import CoreshiftError
 from coreshift.images.inputs import Images, Named, named_images
 from coreshift.trainer.calibration.drift import Drift
+from coreshift.trainer.embedding.encode import Embedded
 from coreshift.trainer.embedding.given import refuse_unreadable
 from coreshift.trainer.inference.prediction import DriftMonitor, Prediction, as_heat, predict
 from coreshift.trainer.model import Model
@@ -113,15 +114,13 @@ class Detector(BaseEstimator):  # type: ignore[misc]
 
     def inspect(self, images: Images, maps: bool = True) -> Inspection:
         """Each image's path, score, p-value and flag, with its raw map, mask and boxes; and the batch's drift."""
-        model, unreadable = self._model, list[str]()
-        monitor = DriftMonitor(model)
-        results = [result for _, result in monitor.watch(predict(model, named_images(images), unreadable, maps))]
-        refuse_unreadable(unreadable)
+        monitor = DriftMonitor(self._model)
+        results = [result for _, result in monitor.watch(self._predictions(images, maps))]
         return Inspection(results, monitor.verdict())
 
     def score(self, images: Images) -> NDArray[np.float32]:
         """One score for each image. Higher is more novel."""
-        return np.array([result.score for result in self.inspect(images, maps=False)], np.float32)
+        return np.array([result.score for _, result in self._predictions(images)], np.float32)
 
     def score_samples(self, images: Images) -> NDArray[np.float32]:
         """The negative of `score`: as in scikit-learn, lower is more novel."""
@@ -134,7 +133,7 @@ class Detector(BaseEstimator):  # type: ignore[misc]
     def p_values(self, images: Images) -> NDArray[np.float64]:
         """For each image, the chance that a normal one would score as high."""
         _ = self.threshold_
-        return np.array([result.p_value for result in self.inspect(images, maps=False)], np.float64)
+        return np.array([result.p_value for _, result in self._predictions(images)], np.float64)
 
     def predict(self, images: Images) -> NDArray[np.bool_]:
         """True for each image that is flagged as novel."""
@@ -207,6 +206,11 @@ class Detector(BaseEstimator):  # type: ignore[misc]
                 self.false_alarm_rate,
             )
         return self.model_
+
+    def _predictions(self, images: Images, maps: bool = False) -> Iterator[tuple[Embedded, Prediction]]:
+        unreadable: list[str] = []
+        yield from predict(self._model, named_images(images), unreadable, maps)
+        refuse_unreadable(unreadable)
 
     def _from(self, outcome: Outcome) -> Self:
         _warn(outcome)
