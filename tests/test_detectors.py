@@ -24,7 +24,7 @@ PROBES = [shape(seed, novel=seed % 2) for seed in range(100, 111)]
 
 @pytest.fixture(scope="module", params=BUILT_IN)
 def fitted(request, tiny):
-    return Detector(request.param, 0.1, tiny).fit([shape(seed) for seed in range(40)])
+    return Detector(request.param, 0.1, tiny).fit([shape(seed) for seed in range(80)])
 
 
 def test_novel_images_score_higher_with_scikit_learns_signs_reversed(fitted):
@@ -38,7 +38,7 @@ def test_novel_images_score_higher_with_scikit_learns_signs_reversed(fitted):
 
 def test_bf16_scores_like_fp32(fitted):
     model = fitted.model_
-    lower = replace(model, embedder=replace(model.embedder, hardware=Hardware("cpu", bf16=True)))
+    lower = replace(model, embedder=replace(model.embedder, hardware=replace(model.embedder.hardware, bf16=True)))
     scores = [result.score for _, result in predict(lower, named_images(PROBES), [])]
     assert scores != fitted.score(PROBES).tolist()
     assert np.corrcoef(scores, fitted.score(PROBES))[0, 1] > 0.95

@@ -1,15 +1,20 @@
 """The readers on real files. These run when CORESHIFT_DATA points at the data sets."""
 
 import csv
+import re
+import shutil
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
+from imports import REPOSITORY
 from pairs import build, counts, recipe
 from PIL import Image
+from project import environment
 
 from coreshift import Detector
+from coreshift.app.projects import init
 from coreshift.config.params import defaults
 from coreshift.pipeline.readers import read
 from coreshift.pipeline.readers.scenes import LabelPatches
@@ -47,6 +52,34 @@ def test_core_keeps_its_accuracy_on_circuit_boards(real_data, here, kind, floor)
     boards = real_data / "sets" / "pcb"
     detector = Detector(looking_for=kind).fit(boards / "train")
     assert detector.evaluate(boards / "standard/normal", boards / "standard/novel")["auroc"] > floor
+
+
+def test_core_keeps_the_readmes_means_over_the_13_pairs(real_data, here, monkeypatch):
+    """With one seed and one draw of the labels, where the README has three and ten. It takes a quarter of an hour."""
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    monkeypatch.setenv("PATH", environment()["PATH"])
+    import development
+    from core_accuracy import feedback_sets, figures, fitted, stored_test_set
+
+    init(here)
+    Path("data/raw").rmdir()
+    Path("data/raw").symlink_to(real_data)
+    development.configure()
+    default, told, taught = [], [], []
+    for pair, kind in development.KINDS.items():
+        for found, each in ((told, kind), (default, "anything")):
+            model, features, test = fitted(pair, 0, each)
+            found.append([figures(stored_test_set(name, name, model, features, test)) for name in development.TESTS])
+        taught.append(list(map(figures, feedback_sets(model, features, test, 0, 0))))
+        for folder in (".cache", "runs", "data/stores"):
+            shutil.rmtree(folder)
+
+    claims = re.findall(r"\| ([\d.]+) \| ([\d.]+) \| (\d+)% \|", (REPOSITORY / "README.md").read_text())
+    for found, claim in zip((default, told, taught), np.array(claims, float), strict=True):
+        (at_home, false_alarms, caught), (shifted, _, _) = 100 * np.mean(found, 0)
+        print(f"{at_home:.1f} / {shifted:.1f}, catching {caught:.1f} at {false_alarms:.1f}; the README has {claim}")
+        assert (np.array([at_home, shifted, caught]) > claim - [1.5, 2, 5]).all()
+        assert false_alarms < 7
 
 
 def test_one_broken_bottle_among_twenty_is_set_aside(real_data):

@@ -1,6 +1,6 @@
 """CTS's and CVT's networks in a plain loop, in fp32 with per-image augmentation: cts|cvt STEPS IMAGES.npy DEVICE
 
-The sizes are those of `TRAINED` in comparisons.py. The losses only stand in for the papers', whose cost is as small.
+The sizes are those of `TRAINED` in stage_speed.py. The losses only stand in for the papers', whose cost is as small.
 The weights are random, which changes no timing.
 """
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,8 @@ from torch.nn import functional
 
 from coreshift.config.images import Backbone
 from coreshift.errors import CoreshiftError
+from coreshift.nn.kernels import product_type
 from coreshift.storage.hashing import file_digest
-
-# The hub client otherwise advertises accounts on every download.
-logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
 
 
 def to_float(images: Tensor, size: int | None = None) -> Tensor:
@@ -68,7 +67,9 @@ class Network(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """The pooled feature, or the logits if the classifier was kept."""
-        output: Tensor = self.model(self.normalise(pixels))
+        is_gpu_inference = pixels.is_cuda and not torch.is_grad_enabled() and torch.is_autocast_enabled("cuda")
+        with torch.autocast("cuda", product_type(pixels)) if is_gpu_inference else nullcontext():
+            output: Tensor = self.model(self.normalise(pixels))
         return output.float()
 
     def maps(self, pixels: Tensor, stages: list[int], norm: bool = False) -> list[Tensor]:
@@ -85,6 +86,8 @@ class Network(nn.Module):
 def _create(settings: Backbone, pretrained: bool) -> Any:
     import timm  # only here, since a saved `core` model does without it
 
+    # The hub client otherwise advertises accounts and reports each retry. Importing it sets this level anew.
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     name, weights = settings.backbone, settings.weights
     if not timm.is_model(name):
         raise CoreshiftError(f"timm has no backbone `{name}`. `timm.list_pretrained()` lists the names.")
