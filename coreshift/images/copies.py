@@ -67,19 +67,33 @@ class Fingerprints:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._places: dict[str, int] = {}
+        self._textured: set[str] = set()  # those whose texture has taken the place of `small`
 
     def add(self, key: str, parts: Fingerprint) -> None:
         self._file.seek(RECORD.itemsize * self._places.setdefault(key, len(self._places)))
         self._file.write(np.array(tuple(parts[name] for name in RECORD.names or ()), RECORD).tobytes())
+        self._textured.discard(key)
 
     def read(self, keys: Sequence[str], part: str) -> Matrix:
-        """One part of each of these fingerprints, stacked."""
-        kind, offset = RECORD[part], RECORD.fields[part][1]  # type: ignore[index]
-        stacked = np.empty(len(keys), kind)
+        """One part of each of these fingerprints, stacked: a field of `RECORD`, or `texture`."""
+        if part == "texture":
+            for key in set(keys) - self._textured:
+                self._make_texture(key)
+            return self.read(keys, "small").view(np.int8)
+        stacked = np.empty(len(keys), RECORD[part])
         for key, row in zip(keys, stacked, strict=True):
-            self._file.seek(RECORD.itemsize * self._places[key] + offset)
+            self._seek(key, part)
             self._file.readinto(row)
         return stacked
+
+    def _make_texture(self, key: str) -> None:
+        texture = _texture(self.read([key], "small")[0])
+        self._seek(key, "small")
+        self._file.write(texture.tobytes())
+        self._textured.add(key)
+
+    def _seek(self, key: str, part: str) -> None:
+        self._file.seek(RECORD.itemsize * self._places[key] + RECORD.fields[part][1])  # type: ignore[index]
 
 
 def group_copies(prints: Fingerprints, keys: Sequence[str]) -> list[int]:
@@ -163,7 +177,7 @@ def _symmetric_grid(length: int) -> NDArray[np.intp]:
 def _are_copies(read: Reader) -> Matrix:
     """(n, n) booleans."""
     alike = np.maximum(*_correlations(read("thumbnail"))) > SAME_THUMBNAIL
-    direct, mirrored = _correlations(np.stack([_texture(small) for small in read("small")]))
+    direct, mirrored = _correlations_within(alike, read("texture"))
     likeness = np.where(alike, np.maximum(direct, mirrored), 0)
     matches = likeness > SAME_TEXTURE
     if not matches.any():
@@ -194,6 +208,16 @@ def _correlations(images: Matrix) -> tuple[Matrix, Matrix]:
     np.fill_diagonal(direct, 0)
     np.fill_diagonal(mirrored, 0)
     return direct, mirrored
+
+
+def _correlations_within(alike: Matrix, images: Matrix) -> Matrix:
+    """(2, n, n): `_correlations`, but zero between images that no chain of `alike` ones joins."""
+    found = np.zeros((2, *alike.shape), np.float32)
+    labels = np.array(components(len(alike), np.argwhere(alike)))
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        found[:, members[:, None], members] = _correlations(images[members])
+    return found
 
 
 def _coarse(thumbnails: Matrix) -> NDArray[np.float32]:
