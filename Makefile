@@ -10,8 +10,9 @@ all: install
 
 install: .venv/installed
 
+# Most tests keep one core busy, so the files run side by side with one thread each.
 test: install
-	.venv/bin/pytest
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	.venv/bin/ruff check .
