@@ -92,7 +92,7 @@ def _is_fair_sample(model: Model, scores: Tensor) -> bool:
         return False
     gap = stats.ks_2samp(scores, model.calibration).statistic - CROSS_FITTING_GAP
     effective_count = 1 / (1 / len(scores) + 1 / len(model.calibration))
-    tests = [stats.kstwobign.sf(gap * math.sqrt(effective_count))]
+    tests: list[float] = [stats.kstwobign.sf(gap * math.sqrt(effective_count))]
     if model.threshold is not None:
         flagged = [int((each > model.threshold).sum()) for each in (scores, model.calibration)]
         counts = [[flagged[0], len(scores) - flagged[0]], [flagged[1], len(model.calibration) - flagged[1]]]
