@@ -21,8 +21,10 @@ class KnnScorer(FrozenScorer[KnnScoring]):
         self.bank = functional.normalize(features["encoder"])
 
     def score(self, features: Features) -> Tensor:
-        similarity = functional.normalize(features["encoder"]) @ self.bank.T
-        return 1 - similarity.topk(min(self.settings.neighbours, len(self.bank))).values.mean(1)
+        units = functional.normalize(features["encoder"])
+        nearest = (units @ self.bank.T).topk(min(self.settings.neighbours, len(self.bank))).indices
+        # Half the squared distance is 1 - cosine, without the rounding that swamps that for very similar images.
+        return (units[:, None] - self.bank[nearest]).square().sum(2).mean(1) / 2
 
 
 DETECTOR = DetectorSpec(FrozenEncoder, KnnScorer, Backbone, KnnScoring)
