@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: all install test lint
@@ -20,8 +20,8 @@ lint: install
 	.venv/bin/mypy
 
 # imagecorruptions pulls in OpenCV's desktop wheel, which needs libGL and overwrites the headless one.
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
 	.venv/bin/pip install --quiet -c constraints.txt -e ".[pipeline,formats,export,serve,s3,dev]"
 	.venv/bin/pip install --quiet -c constraints.txt --force-reinstall --no-deps opencv-python-headless
 	touch $@

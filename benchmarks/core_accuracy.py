@@ -157,7 +157,7 @@ def feedback() -> None:
             for test_set in feedback_sets(model, features, test, Score().adapt_images, draw):
                 draws.setdefault(test_set.name, []).append(figures(test_set))
         for name, found in draws.items():
-            by_set[name].append(np.mean(found, 0))
+            by_set[name].append(np.mean(found, 0).tolist())
         for name, given in drift_notices(model, features, test).items():
             notices[name] += given
     rows = [

@@ -147,7 +147,7 @@ def test_core_runs_on_digits_without_saliency_or_twins(project, capsys):
 def test_a_table_outside_the_root_and_a_checkout_of_another_root_are_noticed(project):
     def declare(root, labels):
         names = sorted(path.name for path in Path(root).iterdir())
-        Path("labels.csv").write_text("file,label\n" + "".join(map("{},{}\n".format, names, labels)))
+        Path("labels.csv").write_text("file,label\n" + "".join(map("{},{}\n".format, names, labels, strict=True)))
         source = {"root": root, "table": "../../../labels.csv", "image": "file", "label": "label", "normal": "good"}
         Path("datasets.yaml").write_text(json.dumps({"mine": {"main": source}, "far_ood": {}}))
 

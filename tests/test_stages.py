@@ -96,3 +96,8 @@ def test_fit_and_predict_need_no_extra(tiny, here):
 
 def test_the_command_line_starts_without_heavy_imports():
     assert loaded_by("import coreshift.app.cli") & {"numpy", "torch", "pydantic"} == set()
+
+
+def test_a_command_that_has_loaded_timm_exits_in_silence():
+    code = "from coreshift.app.process import tune; tune(); import timm"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr == ""

@@ -27,7 +27,7 @@ class Thumbnails:
     jpeg: Tensor  # (thumbnails, bytes), padded with zeros
 
     @classmethod
-    def of(cls, images: Sequence[Embedded], earlier: "Thumbnails | None" = None) -> "Thumbnails":
+    def of(cls, images: Sequence[Embedded], earlier: Thumbnails | None = None) -> Thumbnails:
         tiles = [
             (tile, row) for image in images for tile, row in zip(image.tiles, embedding(image.features), strict=True)
         ]
@@ -75,7 +75,7 @@ class Memory:
         return _flatten(self)
 
     @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Memory":
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> Memory:
         def part(prefix: str) -> Features:
             return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 

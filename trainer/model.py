@@ -126,7 +126,7 @@ class Model:
         limit = conformal.threshold(peaks, self.card.false_alarm_rate)
         return float(peaks.max()) if limit is None else limit
 
-    def with_card(self, **changes: object) -> "Model":
+    def with_card(self, **changes: object) -> Model:
         """A copy with these fields of the card changed."""
         card: Card = validate(Card, self.card.model_dump() | changes, "settings")
         return Model(card, self.embedder, self.scorer, self.fusion, self.calibration, self.memory)
@@ -148,7 +148,7 @@ class Model:
             manifest.seal(new, "model", FORMAT)
 
     @classmethod
-    def load(cls, folder: Path, device: str = "auto", detector: str | None = None) -> "Model":
+    def load(cls, folder: Path, device: str = "auto", detector: str | None = None) -> Model:
         """Read a model. One of a detector that is neither built in nor installed loads only if `detector` names it."""
         verified = manifest.verify(folder, "model", FORMAT, "Copy the whole model folder again, or fit it again.")
         file = folder / CARD

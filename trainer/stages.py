@@ -58,7 +58,7 @@ def report() -> None:
     write_report(results, section(Report, "report").resamples, RESULTS, with_summary=True)
 
 
-def load_run(pair: str, detector: str, seed: str) -> "Run":
+def load_run(pair: str, detector: str, seed: str) -> Run:
     """A run with its settings from params.yaml."""
     from coreshift.trainer.detectors.base.registry import find_detector
     from coreshift.trainer.runs import Run

@@ -9,6 +9,7 @@ NAME may end in @SIDE, for another resolution.
 """
 
 import csv
+import multiprocessing
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from anomalib.engine import Engine
 from anomalib.models import AnomalyDINO, Patchcore
 from torch.utils.data import DataLoader
 
+multiprocessing.set_start_method("fork")  # or each of its loader's workers would import everything again
 action, name, folder, device, *files = sys.argv[1:]
 detector, _, side = name.partition("@")
 USUAL_SIDES = {"PatchCore": 256, "AnomalyDINO": 252}

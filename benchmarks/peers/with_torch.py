@@ -49,7 +49,9 @@ else:
     online = nn.Sequential(trunk, *layer(192), nn.Linear(4096, 192))
 online, target = online.to(device), target.to(device).requires_grad_(False)
 optimiser = torch.optim.AdamW(online.parameters(), 1e-6)
-loader = torch.utils.data.DataLoader(images, 32, shuffle=True, num_workers=2, collate_fn=views)
+loader = torch.utils.data.DataLoader(
+    images, 32, shuffle=True, num_workers=2, collate_fn=views, multiprocessing_context="fork"
+)
 for batch in islice(chain.from_iterable(repeat(loader)), int(steps)):
     queries, keys = (functional.normalize(network(batch.to(device))) for network in (online, target))
     functional.cross_entropy(queries @ keys.T / 0.2, torch.arange(len(batch), device=device)).backward()

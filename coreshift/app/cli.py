@@ -51,7 +51,7 @@ def takes_model(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_loader(model: Path, detector: str | None, **options: Any) -> None:
-        def load(device: str = "auto") -> "Model":
+        def load(device: str = "auto") -> Model:
             from coreshift.trainer.model import Model
 
             return Model.load(model, device, detector)
@@ -100,7 +100,7 @@ def fit(normal: list[Path], novel: list[Path], out: Path, changes: list[str], **
 @click.option("--masks", type=PATH, metavar="DIR", help="Write a mask of each image's flaws, and boxes.csv.")
 @click.option("--review", type=PATH, metavar="FILE.html", help="Write a page for marking flags as right or wrong.")
 @click.option("--summary", type=PATH, metavar="FILE.json", help="Write the counts, and any drift.")
-def predict(load: Callable[[], "Model"], paths: list[Path], **outputs: Path | None) -> None:
+def predict(load: Callable[[], Model], paths: list[Path], **outputs: Path | None) -> None:
     """Score and flag files and folders."""
     from coreshift.app.predicting import STANDARD_OUTPUT, Outputs, predict_files
 
@@ -118,7 +118,7 @@ def predict(load: Callable[[], "Model"], paths: list[Path], **outputs: Path | No
 @click.option("--threshold", type=float, metavar="SCORE", help="Flag scores above this, whatever the rate.")
 @model_out
 @skip_unusable
-def update(load: Callable[[], "Model"], normal: list[Path], novel: list[Path], out: Path, **options: Any) -> None:
+def update(load: Callable[[], Model], normal: list[Path], novel: list[Path], out: Path, **options: Any) -> None:
     """Teach a saved model, without its training images."""
     from coreshift.app import teaching
 
@@ -131,7 +131,7 @@ def update(load: Callable[[], "Model"], normal: list[Path], novel: list[Path], o
 @click.argument("images", type=PATH, nargs=-1, required=True, metavar="DIR...")
 @model_out
 @skip_unusable
-def adapt(load: Callable[[], "Model"], images: list[Path], out: Path, skip_unusable: bool) -> None:
+def adapt(load: Callable[[], Model], images: list[Path], out: Path, skip_unusable: bool) -> None:
     """Move a model to a new site, from its mostly normal images."""
     from coreshift.app import teaching
 
@@ -145,7 +145,7 @@ def adapt(load: Callable[[], "Model"], images: list[Path], out: Path, skip_unusa
 @folders("--novel", "Novel test images.", required=True)
 @click.option("--masks", type=PATH, metavar="DIR", help="True masks of the novel images, for pixel AUROC and AUPRO.")
 @click.option("--out", type=PATH, default="results", metavar="DIR", help="Default: results.")
-def evaluate(load: Callable[[], "Model"], normal: list[Path], novel: list[Path], masks: Path | None, out: Path) -> None:
+def evaluate(load: Callable[[], Model], normal: list[Path], novel: list[Path], masks: Path | None, out: Path) -> None:
     """Measure a model on labelled folders."""
     from coreshift.app.evaluating import evaluate
     from coreshift.trainer.report.summary import table
@@ -158,7 +158,7 @@ def evaluate(load: Callable[[], "Model"], normal: list[Path], novel: list[Path],
 @cli.command()
 @takes_model
 @click.option("--out", type=PATH, required=True, metavar="FILE.onnx")
-def export(load: Callable[[str], "Model"], out: Path) -> None:
+def export(load: Callable[[str], Model], out: Path) -> None:
     """Write a model as one ONNX graph."""
     from coreshift.trainer.inference.export import export
 
@@ -170,7 +170,7 @@ def export(load: Callable[[str], "Model"], out: Path) -> None:
 @takes_model
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
-def serve(load: Callable[[], "Model"], host: str, port: int) -> None:
+def serve(load: Callable[[], Model], host: str, port: int) -> None:
     """Score images that are posted over HTTP."""
     from coreshift.app.server import serve
 
@@ -263,6 +263,6 @@ def _check_before_fitting(out: Path, *inputs: Path) -> None:
     check_destination(out)
 
 
-def _save(outcome: "Outcome", out: Path) -> None:
+def _save(outcome: Outcome, out: Path) -> None:
     outcome.model.save(out)
     print(f"Saved {out}.", *outcome.notes, *outcome.warnings, sep="\n")

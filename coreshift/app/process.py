@@ -36,7 +36,12 @@ def tune() -> None:
 
     # Walking torch's and timm's objects again and again, as they are imported and at exit, takes two seconds.
     gc.set_threshold(2000, 10, 200)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would print its uncollected objects as leaks
+        gc.freeze()
 
 
 @contextmanager

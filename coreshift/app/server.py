@@ -186,6 +186,6 @@ async def _read_body(request: Request) -> bytes:
                 body += chunk
                 if len(body) > MOST_BYTES:
                     raise refusal(413)
-    except (TimeoutError, ClientDisconnect):
+    except TimeoutError, ClientDisconnect:
         raise refusal(408) from None
     return bytes(body)

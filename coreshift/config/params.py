@@ -67,7 +67,7 @@ def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
         try:
             key, value = assignment.split("=", 1)
             changes[key.strip()] = YAML(typ="safe").load(value)
-        except (ValueError, YAMLError):
+        except ValueError, YAMLError:
             raise CoreshiftError(f"--set {assignment}: write KEY=VALUE with a YAML value, as in seeds=[1].") from None
     return changes
 

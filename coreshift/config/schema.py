@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import (
     BaseModel,
@@ -18,8 +18,6 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from ruamel.yaml import YAML, YAMLError
 
 from coreshift.errors import CoreshiftError
-
-T = TypeVar("T")
 
 
 def _as_texts(value: object) -> object:
@@ -80,7 +78,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return {str(key): value for key, value in data.items()}
 
 
-def validate(kind: type[T] | Any, data: object, file: object, *keys: str) -> T:
+def validate[T](kind: type[T] | Any, data: object, file: object, *keys: str) -> T:
     """Validate `data`, which stands under `keys` in `file`."""
     try:
         return TypeAdapter(kind).validate_python(data)
@@ -88,7 +86,7 @@ def validate(kind: type[T] | Any, data: object, file: object, *keys: str) -> T:
         raise CoreshiftError(_explain(error.errors()[0], file, keys)) from None
 
 
-def section(kind: type[T] | Any, *keys: str, file: Path = Path("params.yaml")) -> T:
+def section[T](kind: type[T] | Any, *keys: str, file: Path = Path("params.yaml")) -> T:
     """Read one section, so that a stage depends on no other."""
     data: Any = read_yaml(file)
     for depth, key in enumerate(keys):

@@ -65,7 +65,7 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, self._file.raw.close)  # with no last write, which a full disk would refuse
         self._places: dict[str, int] = {}
         self._textured: set[str] = set()  # those whose texture has taken the place of `small`
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from coreshift.images.tiles import cut_tiles, sharp_tiling, tile_boxes
 from coreshift.storage.hashing import array_digest, digest, file_digest
 from coreshift.storage.prefetch import prefetch
 
-ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+type ImageLike = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
 MEASURED_IMAGES = 64  # of a training set, for its value range and its size
 

@@ -34,9 +34,9 @@ def is_image(path: Path) -> bool:
         with path.open("rb") as file:
             if not is_dicom(file.read(HEADER_BYTES)):
                 Image.open(file, formats=RECOGNISABLE)
-    except (Image.DecompressionBombError, PermissionError):
+    except Image.DecompressionBombError, PermissionError:
         return True
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True
 

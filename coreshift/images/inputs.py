@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -15,7 +15,7 @@ from coreshift.images.find import find_images
 if TYPE_CHECKING:
     from torch import Tensor
 
-Images: TypeAlias = "ImageLike | Tensor | Iterable[ImageLike | Tensor | Named]"
+type Images = ImageLike | Tensor | Iterable[ImageLike | Tensor | Named]
 
 MOST_CHANNELS = 4
 CHANNEL_COUNTS = (1, 3, 4)

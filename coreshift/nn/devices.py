@@ -14,7 +14,7 @@ class Hardware:
     bf16: bool
 
     @classmethod
-    def choose(cls, device: str, precision: Precision) -> "Hardware":
+    def choose(cls, device: str, precision: Precision) -> Hardware:
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
         if not _is_present(torch.device(device)):

@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import threading
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,8 +9,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-_parsing = threading.Lock()  # Python 3.11's parser fails if two threads are in it
 
 
 def digest(*parts: object) -> str:
@@ -38,8 +35,7 @@ def source_path(module: str) -> Path:
 def source_digest(path: Path) -> str:
     """Identify a Python file, or a folder of them, by its syntax tree, in which comments do not count."""
     files = sorted(path.rglob("*.py")) if path.is_dir() else [path]
-    with _parsing:
-        return digest(*(ast.dump(ast.parse(file.read_bytes())) for file in files))
+    return digest(*(ast.dump(ast.parse(file.read_bytes())) for file in files))
 
 
 def code_digest(*names: str) -> str:

@@ -74,7 +74,7 @@ def read(folder: Path, kind: str, version: int, remedy: str) -> Manifest:
         written = json.loads((folder / NAME).read_bytes())
         files, sizes = dict(written["files"]), dict(written.get("sizes", {}))
         manifest = Manifest(folder, written["kind"], int(written["format"]), files, sizes, remedy)
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise CoreshiftError(f"{folder} is not a whole {kind}: {NAME} is missing or damaged. {remedy}") from None
     if manifest.kind != kind:
         raise CoreshiftError(f"{folder} is a {manifest.kind}, not a {kind}.")

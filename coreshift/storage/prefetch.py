@@ -4,15 +4,11 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MOST_THREADS = 8  # beyond this, Python's own share of decoding is the limit
 
 
-def keep_ahead(tasks: Iterable[Item], count: int) -> Iterator[Item]:
+def keep_ahead[Item](tasks: Iterable[Item], count: int) -> Iterator[Item]:
     """Yield `tasks` in order, each once `count` later ones have been drawn, and so started."""
     started: deque[Item] = deque()
     for task in tasks:
@@ -22,11 +18,11 @@ def keep_ahead(tasks: Iterable[Item], count: int) -> Iterator[Item]:
     yield from started
 
 
-def prefetch(
+def prefetch[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Like `map`, with up to `ahead` further results computed on threads meanwhile."""
-    pool = ThreadPoolExecutor(threads or min(MOST_THREADS, os.cpu_count() or 1))
+    pool = ThreadPoolExecutor(threads or min(MOST_THREADS, os.process_cpu_count() or 1))
     try:
         for future in keep_ahead((pool.submit(function, item) for item in items), ahead):
             yield future.result()

@@ -33,7 +33,7 @@ class RowSet:
     A row is a whole image, or one tile of a long or large one. An image's tiles are consecutive rows.
     """
 
-    def __init__(self, array: "zarr.Array[Any]", sealed: manifest.Manifest, base: "RowSet | None") -> None:
+    def __init__(self, array: zarr.Array[Any], sealed: manifest.Manifest, base: RowSet | None) -> None:
         self._array, self._sealed, self._base = array, sealed, base
         self.columns: dict[str, Any] = dict(array.attrs)
         self._is_flat = sealed.format == 1  # (rows, ...), where format 2 has (shards, places, ...)

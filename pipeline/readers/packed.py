@@ -65,7 +65,7 @@ def _idx(root: Path, side: Side) -> tuple[Pixels, Pixels]:
             data = gzip.decompress(path.read_bytes())
             shape = np.frombuffer(data, ">u4", dimensions, offset=4)
             arrays.append(np.frombuffer(data, np.uint8, offset=4 + 4 * dimensions).reshape(shape))
-        except (OSError, EOFError, ValueError):
+        except OSError, EOFError, ValueError:
             raise SourceError("root", f"{path} is missing or damaged. Put the four .gz files there.") from None
     return arrays[0], arrays[1]
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 from distributed import Client, KilledWorker, LocalCluster
@@ -12,8 +12,6 @@ from distributed import Client, KilledWorker, LocalCluster
 from coreshift.errors import CoreshiftError
 from coreshift.storage.prefetch import keep_ahead
 
-Batch = TypeVar("Batch")
-Result = TypeVar("Result")
 PATIENCE = 60  # seconds that a cluster may be without any worker
 SETTINGS = {
     "distributed.admin.large-graph-warning-threshold": "2GB",
@@ -24,9 +22,9 @@ SETTINGS = {
 KEPT = "Run again; finished images are kept."
 
 
-def map_batches(
+def map_batches[Batch, Result](
     call: Callable[[Batch], list[Result]], batches: Iterable[Batch], scheduler: str | None, count: int
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Yield each batch's results in order. Dask hands a lost worker's batches to the others."""
     with _connect(scheduler, count) as client:
         # A bounded queue keeps every worker busy and memory flat.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache, cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from dask.system import CPU_COUNT
@@ -18,13 +18,12 @@ from coreshift.storage.hashing import code_digest, digest
 from coreshift.storage.prefetch import prefetch
 
 Arrays = dict[str, NDArray[Any]]
-Item = TypeVar("Item")
 FEW = 200  # images; threads finish so many sooner than processes start
 FAILURE = "failure"
 _installed = cache(code_digest)
 
 
-class Job(Generic[Item]):
+class Job[Item]:
     """A pure function of one image. Subclasses are frozen dataclasses, whose fields join the cache key."""
 
     title: ClassVar[str]
@@ -70,7 +69,7 @@ class Workers:
         self.cache = Cache(compute.cache, compute.cache_gb)
         self.processes = processes
 
-    def map(
+    def map[Item](
         self,
         job: Job[Item],
         hashes: Sequence[object],
@@ -94,9 +93,9 @@ class Workers:
                     result = self._keep(key, job.many(fetch([index]))[0])
                 yield result
 
-    def _run(
+    def _run[Item](
         self, job: Job[Item], batches: Iterator[Sequence[Item]], count: int, items: int
-    ) -> Generator[Arrays, None, None]:
+    ) -> Generator[Arrays]:
         if self.compute.scheduler or (job.holds_gil and self.processes and count > 1 and items > FEW):
             from coreshift.pipeline.workers.cluster import map_batches
 

@@ -3,19 +3,18 @@
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from coreshift.errors import CoreshiftError
 from coreshift.nn.backbones import weights_digest
 
-T = TypeVar("T")
 _loaded: dict[Hashable, dict[Hashable, Any]] = {}
 _loading = threading.RLock()
 
 
-def once_per_worker(job: Hashable, name: Hashable, load: Callable[[], T]) -> T:
+def once_per_worker[T](job: Hashable, name: Hashable, load: Callable[[], T]) -> T:
     """Keep what `load` gives under `name`, for all threads of this process, until another job comes."""
     torch.set_num_threads(1)  # also on a cluster's workers, which `one_thread_each` cannot reach
     with _loading:

@@ -42,7 +42,7 @@ class ExpectedRate:
     more_images: int  # that would bring `high` down to twice `mean`
 
     @classmethod
-    def of(cls, mean: float, images: int) -> "ExpectedRate":
+    def of(cls, mean: float, images: int) -> ExpectedRate:
         """The share of a distribution above an order statistic of a sample follows a beta distribution."""
         from scipy.special import betaincinv
 

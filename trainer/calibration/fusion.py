@@ -46,7 +46,7 @@ class Fusion:
     usual_tiles: Tensor
 
     @classmethod
-    def identity(cls, heads: Sequence[Head]) -> "Fusion":
+    def identity(cls, heads: Sequence[Head]) -> Fusion:
         """The weighted sum of the heads as they come."""
         zeros, weights = torch.zeros(len(heads)), torch.tensor([float(head.weight) for head in heads])
         return cls(zeros, zeros + 1, zeros, weights, torch.zeros(0), *torch.tensor([0.0, 0, 1]))

@@ -30,12 +30,12 @@ class Reference:
     def image_count(self) -> int:
         return int(self.image.max()) + 1
 
-    def of_images(self, kept: Tensor) -> "Reference":
+    def of_images(self, kept: Tensor) -> Reference:
         """Only the images for which `kept`, (images,), is true."""
         rows = take(vars(self), kept[self.image])
         return Reference(**rows | {"image": rows["image"].unique(return_inverse=True)[1]})
 
-    def extended(self, other: "Reference") -> "Reference":
+    def extended(self, other: Reference) -> Reference:
         return Reference(**join([vars(self), vars(other) | {"image": other.image + self.image_count}]))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from coreshift.storage.hashing import array_digest, generator
 from coreshift.trainer.detectors import Encoder, Features
 from coreshift.trainer.detectors.base.features import join, moved, take
 
-T = TypeVar("T")
 CPU_BATCH, GPU_BATCH, BATCH_SIDE = 16, 128, 224  # tiles of that side; fewer of larger ones
 
 
@@ -75,7 +74,7 @@ class Embedder:
         return join(parts)
 
 
-def in_batches(images: Iterable[T], rows_of: Callable[[T], int], rows: int) -> Iterator[list[T]]:
+def in_batches[T](images: Iterable[T], rows_of: Callable[[T], int], rows: int) -> Iterator[list[T]]:
     """Gather whole images until they have `rows` tiles."""
     batch: list[T] = []
     count = 0

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from coreshift.storage.hashing import digest
 from coreshift.storage.prefetch import prefetch
 from coreshift.trainer.embedding.encode import Embedded, Embedder, in_batches, split_by_image
 
-T = TypeVar("T")
 DECODED_AHEAD = 32  # images
 KEPT_BYTES = 500_000_000  # of a set's tiles, between decoding and embedding
 
@@ -68,7 +66,7 @@ class GivenSet:
     def digest(self) -> str:
         return digest([member.pixels for member in self.members])
 
-    def only(self, copies: Collection[str]) -> "GivenSet":
+    def only(self, copies: Collection[str]) -> GivenSet:
         return replace(self, members=[member for member in self.members if member.copies in copies])
 
     def first_tiles(self, count: int) -> Pixels:
@@ -126,7 +124,7 @@ def tile(named: Named, preprocessing: Preprocessing) -> Tiled:
     return Tiled(named.name, decoded.image.size, decoded.tiles)
 
 
-def _readable(read: Callable[[Named], T], inputs: Iterable[Named], unreadable: list[str]) -> Iterator[T]:
+def _readable[T](read: Callable[[Named], T], inputs: Iterable[Named], unreadable: list[str]) -> Iterator[T]:
     def attempt(named: Named) -> T | str:
         try:
             return read(named)

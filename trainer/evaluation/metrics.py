@@ -72,7 +72,7 @@ def summarise(seeds: Sequence[Scored], resamples: int) -> dict[str, float]:
     Copies and patients are resampled as wholes, so that they do not pass for independent evidence.
     """
     points = [_unweighted_metrics(seed) for seed in seeds]
-    draws = [list(map(weighted_metrics, seeds, chunk)) for chunk in _resample(seeds, resamples)]
+    draws = [list(map(weighted_metrics, seeds, chunk, strict=True)) for chunk in _resample(seeds, resamples)]
     summary: dict[str, float] = {"normal": int((~seeds[0].novel).sum()), "novel": int(seeds[0].novel.sum())}
     for name in (name for name in points[0] if all(name in point for point in points)):
         values = [point[name] for point in points]
@@ -96,7 +96,7 @@ def auroc_difference(first: Sequence[Scored], second: Sequence[Scored], resample
         return np.mean(aurocs[: len(first)], 0) - np.mean(aurocs[len(first) :], 0)
 
     draws = [
-        difference([metrics["auroc"] for metrics in map(weighted_metrics, both, chunk)])
+        difference([metrics["auroc"] for metrics in map(weighted_metrics, both, chunk, strict=True)])
         for chunk in _resample(both, resamples)
     ]
     low, high = np.nanquantile(np.concatenate(draws), INTERVAL)

@@ -25,7 +25,7 @@ class Normals:
     held_folds: list[int]
 
     @classmethod
-    def collect(cls, embedder: Embedder, images: Iterable[Embedded], seed: int, rows: int, needed: int) -> "Normals":
+    def collect(cls, embedder: Embedder, images: Iterable[Embedded], seed: int, rows: int, needed: int) -> Normals:
         """Read a stream of images that have `rows` tiles in all. At least `needed` are held, if there are so many."""
         parts, row_copies, row_folds = [], [], []
         folds: dict[str, int] = {}
@@ -42,7 +42,7 @@ class Normals:
         by_fold = sorted(held.values(), key=lambda image: folds[image.group])
         return cls(join(parts), row_copies, row_folds, by_fold, [folds[image.group] for image in by_fold])
 
-    def without(self, strays: Collection[Embedded]) -> "Normals":
+    def without(self, strays: Collection[Embedded]) -> Normals:
         """The set less these images and their copies."""
         names = {image.copies for image in strays}
         rows = [row for row, name in enumerate(self.row_copies) if name not in names]

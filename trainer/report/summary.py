@@ -36,4 +36,4 @@ def table(metrics: Mapping[str, Any]) -> str:
                 if "aupro" in values:
                     notes.append(f"\nPixel AUROC {percent(values, 'pixel_auroc')}%, AUPRO {percent(values, 'aupro')}%")
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), *notes])
+    return "\n".join([*("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows), *notes])

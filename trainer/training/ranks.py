@@ -9,14 +9,12 @@ import socket
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
 
 from coreshift.errors import CoreshiftError
 
-T = TypeVar("T")
 MEETING = "CORESHIFT_RENDEZVOUS"
 
 
@@ -73,7 +71,7 @@ def synchronised(module: nn.Module) -> nn.Module:
     return nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
 
 
-def from_first(make: Callable[[], T]) -> T:
+def from_first[T](make: Callable[[], T]) -> T:
     """What `make` gives on rank 0, on every rank."""
     if count() == 1:
         return make()

@@ -1,7 +1,7 @@
 """The first half of a detector: from pixels to features."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -12,13 +12,11 @@ from coreshift.config.schema import Settings
 from coreshift.config.trainer import LoopSettings
 from coreshift.trainer.detectors.base.features import Features
 
-SettingsT = TypeVar("SettingsT", bound=Settings)
-LoopSettingsT = TypeVar("LoopSettingsT", bound=LoopSettings)
 Generators = Sequence[np.random.Generator]  # one for each row, seeded by its pixels
 SAMPLE_ROWS = 32  # of the training set, from which an encoder may choose its settings
 
 
-class Encoder(nn.Module, Generic[SettingsT]):
+class Encoder[SettingsT: Settings](nn.Module):
     """A frozen encoder. Only `encode` is required.
 
     Args:
@@ -67,7 +65,7 @@ class Objective(nn.Module):
         """Called after each step of the optimiser."""
 
 
-class TrainedEncoder(Encoder[LoopSettingsT]):
+class TrainedEncoder[SettingsT: LoopSettings](Encoder[SettingsT]):
     """An encoder that the shared loop trains. It has seen the training images, so held-out ones calibrate it."""
 
     uses_twins: ClassVar[bool] = False  # whether the pipeline must craft A-OOD twins for it

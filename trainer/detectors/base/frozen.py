@@ -4,9 +4,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from coreshift.config.images import Backbone
+from coreshift.config.schema import Settings
 from coreshift.nn.backbones import Network, resize
 from coreshift.trainer.detectors.base import patches
-from coreshift.trainer.detectors.base.encoders import Encoder, Generators, SettingsT
+from coreshift.trainer.detectors.base.encoders import Encoder, Generators
 from coreshift.trainer.detectors.base.features import Features
 from coreshift.trainer.detectors.base.gaussians import shrink, whitening
 from coreshift.trainer.detectors.base.scorers import Scorer
@@ -35,7 +36,7 @@ class FrozenEncoder(Encoder[Backbone]):
         return patches.sample_patches(self.encode_for_maps(pixels)["patches"], generators, count, PATCH_BUDGET)
 
 
-class FrozenScorer(Scorer[SettingsT]):
+class FrozenScorer[SettingsT: Settings](Scorer[SettingsT]):
     """A pooled feature cannot say where a flaw lies, so the heat map is each patch's distance from normal ones."""
 
     scores_on_gpu = True

@@ -1,13 +1,13 @@
 """The second half of a detector: from features to novelty."""
 
 import copy
-from typing import Any, ClassVar, Generic, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from coreshift.config.images import Preprocessing
-from coreshift.trainer.detectors.base.encoders import SettingsT
+from coreshift.config.schema import Settings
 from coreshift.trainer.detectors.base.features import Features, moved, vectors
 
 
@@ -19,7 +19,7 @@ class Head(NamedTuple):
     knee: float | None = None  # if set, z counts as knee * asinh(z / knee): for less and less beyond the knee
 
 
-class Scorer(nn.Module, Generic[SettingsT]):
+class Scorer[SettingsT: Settings](nn.Module):
     """Fitted in closed form. Only `fit` and `score` are required. Tensors that `fit` assigns to `self` are saved.
 
     Args:

@@ -24,7 +24,7 @@ class Output(NamedTuple):
     logits: Tensor  # (n, 2)
 
     @classmethod
-    def of(cls, layers: Tensor, logits: Tensor, settings: CtsTraining) -> "Output":
+    def of(cls, layers: Tensor, logits: Tensor, settings: CtsTraining) -> Output:
         head = functional.normalize(logits) if settings.head == "unit" else logits
         scale = 0 if settings.head == "none" else settings.head_scale
         return cls(layers, scale * head, logits)
