@@ -20,8 +20,7 @@ from timing import Compared, by_turns, seconds_of
 from coreshift import Detector
 
 PATCHCORE, DINO = "PatchCore", "AnomalyDINO"
-# By the end of a row's name: the model's folder, and the options that fit it.
-MODELS = {"": ("data/ours",), ", without bf16": ("data/ours-fp32", "--set=train.precision=fp32")}
+MODEL = "data/ours"
 SHARP_SIDE = 448
 WARM_IMAGES = 20
 SERVER_SECONDS = 60  # to start
@@ -46,25 +45,20 @@ def predict_peer(peers: Peers, name: str, folder: Path) -> float:
 def fit(peers: Peers) -> Iterator[Compared]:
     for count in (20, 80):
         folder = folder_of("normal", bottles(count))
-        *ours, patchcore, dino = by_turns(
-            *(partial(fit_ours, peers, folder, *model) for model in MODELS.values()),
+        ours, *theirs = by_turns(
+            partial(fit_ours, peers, folder, MODEL),
             *(partial(fit_peer, peers, name, folder) for name in (PATCHCORE, DINO)),
         )
-        yield Compared(f"`fit`, {count} images", PATCHCORE, ours[0], patchcore)
-        for ending, timing in zip(MODELS, ours, strict=True):
-            yield Compared(f"`fit`, {count} images{ending}", DINO, timing, dino)
+        for name, timing in zip((PATCHCORE, DINO), theirs, strict=True):
+            yield Compared(f"`fit`, {count} images", name, ours, timing)
 
 
 def predict(peers: Peers) -> Iterator[Compared]:
     _require_models()
     for count in (10, 200):
         folder = folder_of("images", photographs(count))
-        *ours, dino = by_turns(
-            *(partial(predict_ours, model, folder) for model, *_ in MODELS.values()),
-            partial(predict_peer, peers, DINO, folder),
-        )
-        for ending, timing in zip(MODELS, ours, strict=True):
-            yield Compared(f"`predict`, {count} images{ending}", DINO, timing, dino)
+        timings = by_turns(partial(predict_ours, MODEL, folder), partial(predict_peer, peers, DINO, folder))
+        yield Compared(f"`predict`, {count} images", DINO, *timings)
 
 
 def defects(peers: Peers) -> Iterator[Compared]:
@@ -83,8 +77,8 @@ def defects(peers: Peers) -> Iterator[Compared]:
 def warm(peers: Peers) -> Iterator[Compared]:
     """From a file to its score. The peer is the fastest of both detectors' ONNX files, in onnxruntime or OpenVINO."""
     _require_models()
-    folder, model = folder_of("images", photographs(WARM_IMAGES)), MODELS[""][0]
-    detector = Detector.load(model, peers.device)
+    folder = folder_of("images", photographs(WARM_IMAGES))
+    detector = Detector.load(MODEL, peers.device)
     detector.export("data/ours.onnx")
     session = onnxruntime.InferenceSession("data/ours.onnx")
     for name in (PATCHCORE, DINO):
@@ -97,7 +91,7 @@ def warm(peers: Peers) -> Iterator[Compared]:
         peers.run("runtime", runtime, f"data/{name}.onnx", folder, "data/seconds.txt")
         return float(Path("data/seconds.txt").read_text())
 
-    with _served(model) as address, httpx.Client(base_url=address, trust_env=False) as client:
+    with _served(MODEL) as address, httpx.Client(base_url=address, trust_env=False) as client:
         ours: dict[str, Callable[[Path], object]] = {
             "Python": detector.score,
             "the server": lambda file: client.post("/predict", content=file.read_bytes()).raise_for_status(),

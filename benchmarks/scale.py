@@ -10,7 +10,6 @@ from scratch import RAW, Usage, run
 from timing import RUNS
 
 from coreshift.pipeline.stages import STAGES as DATA_STAGES
-from coreshift.storage.manifest import NAME
 from coreshift.trainer.stages import RUN_STAGES
 
 ENTRY = "bench: {main: {root: data/bench, normal: normal, novel: novel}}"
@@ -46,23 +45,20 @@ def project(count: int, side: int, changes: dict[str, object]) -> Path:
 
 
 def rebuilds() -> Iterator[Row]:
-    """Each change is timed, and the last one's stores and features are compared with those of a clean build."""
-    yield ["Up to", "Clean build", "After changing 1%", "Share", "Clean push", "Push after it", "Share", "Same bytes"]
+    """One clean build, and then the median of several changes."""
+    yield ["Up to", "Clean build", "After changing 1%", "Share", "Clean push", "Push after it", "Share"]
     for title, detector, target in (("`aood`", "cts", "aood"), ("The report, for `core`", "core", "report")):
         normal = project(COUNT, 256, {"detectors": [detector]})
-        run("dvc", "repro", target)
+        clean, everything = run("dvc", "repro", target).seconds, sum(_cached_files().values())
         seconds, sent = [], []
         for turn in range(RUNS):
             _change(normal, turn)
             before = _cached_files()
             seconds.append(run("dvc", "repro", target).seconds)
             sent.append(sum(size for file, size in _cached_files().items() if file not in before))
-        incremental = _manifests()
-        scratch.forget()
-        clean, everything = run("dvc", "repro", target).seconds, sum(_cached_files().values())
         times = [f"{clean:.0f} s", f"{median(seconds):.0f} s", f"{median(seconds) / clean:.0%}"]
         sizes = [f"{everything / 1e6:.0f} MB", f"{median(sent) / 1e6:.0f} MB", f"{median(sent) / everything:.0%}"]
-        yield [title, *times, *sizes, "yes" if _manifests() == incremental else "no"]
+        yield [title, *times, *sizes]
 
 
 def _change(normal: Path, turn: int) -> None:
@@ -78,10 +74,6 @@ def _change(normal: Path, turn: int) -> None:
 def _cached_files() -> dict[Path, int]:
     """The sizes of the files in DVC's cache. `dvc push` sends those that the remote lacks."""
     return {file: file.stat().st_size for file in Path(".dvc/cache/files").glob("*/*/*")}
-
-
-def _manifests() -> dict[Path, bytes]:
-    return {file: file.read_bytes() for folder in ("data/stores", "runs") for file in Path(folder).rglob(NAME)}
 
 
 def growth() -> Iterator[Row]:

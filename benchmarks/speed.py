@@ -20,6 +20,7 @@ from scratch import photographs, run
 from timing import HEADER, Compared
 
 from coreshift.app.projects import edit_params
+from coreshift.nn.devices import has_bf16
 from coreshift.trainer import stages as trainer
 from coreshift.trainer.training.batches import Batches
 
@@ -75,13 +76,14 @@ def main() -> None:
     parser = scratch.parser(__doc__, "speed")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     options = scratch.enter(parser, [*COMPARISONS, *overheads, *scaling])
+    hardware = options.device + (", bf16" if has_bf16(options.device) else "")
     for name in options.names:
         if name in COMPARISONS:
             for compared in COMPARISONS[name](Peers(peers_python(), options.device)):
-                update_table(PAGE, f"comparisons {options.device}", HEADER, [compared.row], keys=2)
+                update_table(PAGE, f"comparisons {hardware}", HEADER, [compared.row], keys=2)
         elif name in overheads:
             rows = list(overheads[name](options.device))
-            update_table(PAGE, f"overheads {options.device}", ["What", "Measured"], rows, keys=1)
+            update_table(PAGE, f"overheads {hardware}", ["What", "Measured"], rows, keys=1)
         else:
             header, *rows = scaling[name]()
             update_table(PAGE, name, header, rows, keys=1)
