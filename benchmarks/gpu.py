@@ -31,7 +31,7 @@ from coreshift.trainer.detectors.base.registry import BUILT_IN, find_detector
 
 TOLERANCES = {"fp32": 0.001, "auto": 0.01}  # of a score, relatively
 FITTED, COMPARED = 40, 20  # images
-TIMED_FIT, TIMED_PREDICT, TIMED_STEPS = 200, 1000, 100
+TIMED_FIT, TIMED_PREDICT, TIMED_STEPS = 200, 1000, 200
 LAYER_SCALE = 0.2  # at timm's starting value, DINOv2's blocks would do nothing
 SHORT_TRAINING = {"train.cts.max_steps": 10, "train.cvt.epochs": 1}
 

@@ -55,7 +55,7 @@ def test_core_keeps_its_accuracy_on_circuit_boards(real_data, here, kind, floor)
 
 
 def test_core_keeps_the_readmes_means_over_the_13_pairs(real_data, here, monkeypatch):
-    """With one seed and one draw of the labels, where the README has three and ten. It takes a quarter of an hour."""
+    """With one seed and one draw of the labels, where the README has three and ten. It takes 20 minutes with bf16."""
     monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
     monkeypatch.setenv("PATH", environment()["PATH"])
     import development
@@ -71,6 +71,7 @@ def test_core_keeps_the_readmes_means_over_the_13_pairs(real_data, here, monkeyp
             model, features, test = fitted(pair, 0, each)
             found.append([figures(stored_test_set(name, name, model, features, test)) for name in development.TESTS])
         taught.append(list(map(figures, feedback_sets(model, features, test, 0, 0))))
+        print(pair, np.round([default[-1], told[-1], taught[-1]], 3).tolist(), flush=True)
         for folder in (".cache", "runs", "data/stores"):
             shutil.rmtree(folder)
 
