@@ -69,7 +69,8 @@ def rows_by_pair(metrics: Metrics, label: str, columns: dict[str, str]) -> list[
                 percent(sets.get(test, {}), metric, interval=metric == "auroc")
                 for test, metric in (column.split(".") for column in columns.values())
             ]
-            rows.append([pair, label.format(f"`{detector}`"), *cells])
+            if set(cells) != {"-"}:
+                rows.append([pair, label.format(f"`{detector}`"), *cells])
         for paper, figures in published().get(pair, {}).items():
             aurocs = {f"{test}.auroc": str(value) for test, value in figures.items()}
             if aurocs.keys() & set(columns.values()):
@@ -85,8 +86,8 @@ def main() -> None:
         metrics = measure(experiment)
         for table in experiment.get("tables", ()):
             columns = plan["tables"][table]
-            rows = rows_by_pair(metrics, experiment.get("label", "{}"), columns)
-            update_table("results.md", table, ["Pair", "Detector", *columns], rows, keys=2)
+            if rows := rows_by_pair(metrics, experiment.get("label", "{}"), columns):
+                update_table("results.md", table, ["Pair", "Detector", *columns], rows, keys=2)
 
 
 if __name__ == "__main__":
