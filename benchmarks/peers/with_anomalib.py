@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 from anomalib.data import Folder, PredictDataset
 from anomalib.engine import Engine
@@ -63,6 +64,7 @@ if action == "fit":
 elif action == "predict":
     predict(load(files[0]), Path(folder), Path(files[1]))
 elif action == "export":
-    load(files[0]).eval().to_onnx("runs/peer", input_size=(USUAL_SIDES[detector],) * 2).replace(files[1])
+    exported = load(files[0]).eval().to_onnx("runs/peer", input_size=(USUAL_SIDES[detector],) * 2)
+    onnx.save(onnx.load(exported), files[1])  # with its weights in the one file
 else:
     predict(fit(Path(folder, "normal")), Path(folder, "images"), Path(folder, f"{name}.csv"))

@@ -64,7 +64,7 @@ class Fingerprints:
     """Fingerprints by key, in a temporary file: those of a large set would take gigabytes of memory."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(buffering=THUMBNAIL_SIDE**2)  # noqa: SIM115 (each read fills the buffer)
         weakref.finalize(self, self._file.raw.close)  # with no last write, which a full disk would refuse
         self._places: dict[str, int] = {}
         self._textured: set[str] = set()  # those whose texture has taken the place of `small`
