@@ -90,3 +90,15 @@ def test_waiting_requests_share_a_batch(model, monkeypatch):
 
     asyncio.run(five_at_once())
     assert sizes == [5]
+
+
+def test_answers_are_not_held_back_to_fill_a_packet(model, monkeypatch):
+    options = []
+
+    def accept_one(_, listeners):
+        with socket.create_connection(listeners[0].getsockname()), listeners[0].accept()[0] as connection:
+            options.append(bool(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)))
+
+    monkeypatch.setattr(server.uvicorn.Server, "run", accept_one)
+    Detector.load(model).serve(port=0)
+    assert options == [True]

@@ -163,6 +163,7 @@ def serve(model: Model, host: str = "127.0.0.1", port: int = 8000) -> None:
     app = make_app(model)
     family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
     with socket.create_server(address, family=family) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a kept connection's answers wait 40 ms
         bound, port = listener.getsockname()[:2]
         name = f"[{bound}]" if family == socket.AF_INET6 else bound
         if ipaddress.ip_address(bound).is_loopback:  # a web page must not reach it under a name of the page's own
