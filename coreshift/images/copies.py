@@ -5,6 +5,7 @@ which all of a factory's parts share. Two that match are still distinct if they 
 size, encoding and amount of grain, but each with its own noise. Both verdicts depend on those two images alone.
 """
 
+import io
 import tempfile
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -64,8 +65,9 @@ class Fingerprints:
     """Fingerprints by key, in a temporary file: those of a large set would take gigabytes of memory."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(buffering=THUMBNAIL_SIDE**2)  # noqa: SIM115 (each read fills the buffer)
-        weakref.finalize(self, self._file.raw.close)  # with no last write, which a full disk would refuse
+        raw = tempfile.TemporaryFile("w+b", buffering=0)  # noqa: SIM115
+        self._file = io.BufferedRandom(raw, THUMBNAIL_SIDE**2)  # a small buffer, since each read fills it
+        weakref.finalize(self, raw.close)  # with no last write, which a full disk would refuse
         self._places: dict[str, int] = {}
         self._textured: set[str] = set()  # those whose texture has taken the place of `small`
 
