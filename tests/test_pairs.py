@@ -10,12 +10,13 @@ import pytest
 from pairs import build, counts, recipe, summary
 from pictures import fill, picture, save
 from PIL import Image, ImageFilter, ImageOps
+from scipy import ndimage
 from sklearn.datasets import load_sample_image
 
 from coreshift.config.images import Preprocessing
 from coreshift.config.params import defaults
 from coreshift.errors import CoreshiftError
-from coreshift.images import copies
+from coreshift.images import copies, fingerprints
 from coreshift.images.decode import decode
 from coreshift.pipeline.pairs.catalogue import Decode
 from coreshift.pipeline.shifts import sam
@@ -39,9 +40,9 @@ def sides(sets):
 
 
 def groups(images):
-    prints, keys = copies.Fingerprints(), [str(number) for number in range(len(images))]
+    prints, keys = fingerprints.Fingerprints(), [str(number) for number in range(len(images))]
     for key, image in zip(keys, images, strict=True):
-        prints.add(key, copies.fingerprint(decode(image, Preprocessing(size=64))))
+        prints.add(key, fingerprints.fingerprint(decode(image, Preprocessing(size=64))))
     return copies.group_copies(prints, keys)
 
 
@@ -260,3 +261,35 @@ def test_failed_masks_are_reported_by_name(params, workers, bright_is_background
     lenient = OBJECTS | {"skip_unusable": True}
     build_masks(recipe(params, lenient), params.segment, Layout("mine"), workers)
     assert counts(build(params, workers, lenient)) == {"train": (2, 0), "standard": (3, 3), "shifted": (2, 2)}
+
+
+def test_mirrored_correlations_are_numpys():
+    images = np.random.default_rng(0).integers(0, 256, (7, 6, 8), np.uint8)
+    expected = np.corrcoef(images.reshape(7, -1), images[:, :, ::-1].reshape(7, -1))[:7]
+    off_diagonal = 1 - np.eye(7)
+    direct, mirrored = copies.correlations(images)
+    np.testing.assert_allclose(direct, expected[:, :7] * off_diagonal, atol=1e-6)
+    np.testing.assert_allclose(mirrored, expected[:, 7:] * off_diagonal, atol=1e-6)
+
+
+def test_texture_is_the_second_derivative_along_the_edges():
+    photograph = np.asarray(Image.fromarray(load_sample_image("china.jpg")).convert("L").resize((96, 96)))
+    gray = ndimage.gaussian_filter(photograph.astype(float), 0.7)
+    xx, yy = (ndimage.correlate1d(gray, [1, -2, 1], axis, mode="nearest") for axis in (1, 0))
+    xy = ndimage.correlate(gray, np.outer([-1, 0, 1], [-1, 0, 1]) / 4, mode="nearest")
+    gradient = np.stack(np.gradient(gray)[::-1], -1)
+    structure = ndimage.gaussian_filter(gradient[..., None] * gradient[..., None, :], (2, 2, 0, 0))
+    along_edge = np.linalg.eigh(structure).eigenvectors[..., 0]
+    hessian = np.array([[xx, xy], [xy, yy]])
+    nearby = np.sqrt(ndimage.gaussian_filter((hessian**2).sum((0, 1)), 1.5))
+    expected = 30 * np.einsum("yxi,ijyx,yxj->yx", along_edge, hessian, along_edge) / (nearby + 0.1)
+    np.testing.assert_allclose(fingerprints.textures(photograph[None])[0], expected, atol=0.55)
+
+
+def test_an_image_that_matches_only_one_of_many_exposures_stays_with_it_in_any_order():
+    first, second = ndimage.zoom(np.random.default_rng(1).normal(0, 6, (2, 32, 32)), (1, 6, 6))
+    ramp = np.linspace(50, 200, 192)
+    scenes = [first + share * second for share in [*[0] * 7, 0.6, 1.3]]
+    images = [exposures(ramp + scene, number + 1)[-1] for number, scene in enumerate(scenes)]
+    assert groups(images) == [*range(8), 7]
+    assert groups(images[::-1]) == [0, *range(8)]

@@ -22,7 +22,9 @@ def file_digest(path: Path) -> str:
 
 
 def array_digest(array: NDArray[Any]) -> str:
-    return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).hexdigest()
+    hasher = hashlib.sha256(repr(array.shape).encode())
+    hasher.update(array.tobytes())
+    return hasher.hexdigest()
 
 
 def source_path(module: str) -> Path:

@@ -7,6 +7,7 @@ from pathlib import Path
 from coreshift.config.images import Preprocessing
 from coreshift.images import Pixels, copies
 from coreshift.images.decode import content_digest, decode, measure_preprocessing
+from coreshift.images.fingerprints import Fingerprints, fingerprint
 from coreshift.images.formats.raster import UnreadableImageError
 from coreshift.pipeline.readers.samples import Sample
 from coreshift.pipeline.readers.scenes import LabelPatches
@@ -29,7 +30,7 @@ class Decode(Job[bytes | Pixels]):
             decoded = decode(item, self.preprocessing)
         except UnreadableImageError as error:
             return failure(str(error))
-        return {"tiles": decoded.tiles, **copies.fingerprint(decoded)}
+        return {"tiles": decoded.tiles, **fingerprint(decoded)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,7 @@ class Catalogue:
         self.unusable: list[str] = []  # each with its cause
         self.pixels: dict[str, str] = {}  # the hash of an image's tiles
         self.tile_counts: dict[str, int] = {}
-        self._fingerprints = copies.Fingerprints()
+        self._fingerprints = Fingerprints()
 
     def hash(self, source: str, samples: Sequence[Sample]) -> list[Entry]:
         """Give each sample its content hash. Those that cannot be opened go to `unusable`."""

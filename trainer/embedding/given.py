@@ -10,6 +10,7 @@ from coreshift.config.images import Preprocessing
 from coreshift.errors import CoreshiftError, bullets
 from coreshift.images import Pixels, copies
 from coreshift.images.decode import decode
+from coreshift.images.fingerprints import Fingerprint, Fingerprints, fingerprint
 from coreshift.images.formats.raster import UnreadableImageError
 from coreshift.images.inputs import Named
 from coreshift.progress import with_progress
@@ -76,17 +77,17 @@ class GivenSet:
 def read_set(inputs: Sequence[Named], preprocessing: Preprocessing, unreadable: list[str]) -> GivenSet:
     """Decode a whole set and find its copies. Unreadable images are named in `unreadable`."""
 
-    def read(named: Named) -> tuple[Member, copies.Fingerprint]:
+    def read(named: Named) -> tuple[Member, Fingerprint]:
         decoded = decode(named.source, preprocessing)
-        fingerprint = copies.fingerprint(decoded)
+        parts = fingerprint(decoded)
         tiled = Tiled(named.name, decoded.image.size, decoded.tiles)
-        return Member(named, fingerprint["exact"].tobytes().hex(), len(tiled.tiles), tiled), fingerprint
+        return Member(named, parts["exact"].tobytes().hex(), len(tiled.tiles), tiled), parts
 
-    found, prints, room = [], copies.Fingerprints(), KEPT_BYTES
-    for member, fingerprint in _readable(read, with_progress(inputs, "decode"), unreadable):
+    found, prints, room = [], Fingerprints(), KEPT_BYTES
+    for member, parts in _readable(read, with_progress(inputs, "decode"), unreadable, DECODED_AHEAD):
         room -= member.tile_count * 3 * preprocessing.size**2
         found.append(member if room >= 0 else replace(member, kept=None))
-        prints.add(member.pixels, fingerprint)
+        prints.add(member.pixels, parts)
     found.sort(key=lambda member: member.pixels)
     groups = copies.group_copies(prints, [member.pixels for member in found]) if found else []
     names: dict[int, str] = {}
@@ -97,9 +98,11 @@ def read_set(inputs: Sequence[Named], preprocessing: Preprocessing, unreadable: 
     return GivenSet(members, preprocessing)
 
 
-def stream_tiles(inputs: Iterable[Named], preprocessing: Preprocessing, unreadable: list[str]) -> Iterator[Tiled]:
-    """Decode ahead of the consumer. Unreadable images are named in `unreadable`, and the rest go on."""
-    return _readable(lambda named: tile(named, preprocessing), inputs, unreadable)
+def stream_tiles(
+    inputs: Iterable[Named], preprocessing: Preprocessing, unreadable: list[str], batch_size: int
+) -> Iterator[Tiled]:
+    """Decode a batch ahead of the consumer. Unreadable images are named in `unreadable`, and the rest go on."""
+    return _readable(lambda named: tile(named, preprocessing), inputs, unreadable, max(DECODED_AHEAD, batch_size))
 
 
 def embed(
@@ -124,14 +127,14 @@ def tile(named: Named, preprocessing: Preprocessing) -> Tiled:
     return Tiled(named.name, decoded.image.size, decoded.tiles)
 
 
-def _readable[T](read: Callable[[Named], T], inputs: Iterable[Named], unreadable: list[str]) -> Iterator[T]:
+def _readable[T](read: Callable[[Named], T], inputs: Iterable[Named], unreadable: list[str], ahead: int) -> Iterator[T]:
     def attempt(named: Named) -> T | str:
         try:
             return read(named)
         except UnreadableImageError as error:
             return f"{named.name}: {error}"
 
-    for result in prefetch(attempt, inputs, DECODED_AHEAD):
+    for result in prefetch(attempt, inputs, ahead):
         if isinstance(result, str):
             unreadable.append(result)
         else:

@@ -74,7 +74,8 @@ def predict(
 ) -> Iterator[tuple[Embedded, Prediction]]:
     """Yield each readable image with its result. The others are named in `unreadable`."""
     preprocessing = model.card.preprocessing
-    embedded = embed(model.embedder, stream_tiles(inputs, preprocessing, unreadable), preprocessing.size)
+    tiled = stream_tiles(inputs, preprocessing, unreadable, model.embedder.batch_size(preprocessing.size))
+    embedded = embed(model.embedder, tiled, preprocessing.size)
     return predict_embedded(model, embedded, with_maps)
 
 
