@@ -1,6 +1,7 @@
 """Craft auxiliary OOD twins: distort an image's core, and leave its style alone."""
 
 import math
+import sys
 import threading
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -50,6 +51,8 @@ def most_salient(saliency: Pixels, height: int, width: int) -> Box:
 def _distortions() -> dict[str, Any]:
     """albumentations' transforms keep a random generator, so each thread has its own."""
     if not hasattr(_per_thread, "distortions"):
+        if "torch" not in sys.modules:  # albumentations would import it for a transform that is not used here
+            sys.modules.setdefault("albumentations.pytorch", None)  # type: ignore[arg-type]
         import albumentations as a
 
         _per_thread.distortions = {
