@@ -83,7 +83,7 @@ def test_a_full_disk_is_one_message_and_harms_nothing(project, stage, cached, ca
 
 
 def test_a_cut_shard_stops_training_and_dvc_restores_it(project, capsys):
-    shard = next(Layout("mine").store("aood").glob("train/c/0/0/0/0/0/0"))
+    shard = next(Layout("mine").store("aood").glob("train/c.0.0.0.0.0.0"))
     shard.write_bytes(shard.read_bytes()[:-10])
     assert main(["train"]) == 1
     assert "aood.zarr is damaged" in capsys.readouterr().err

@@ -1,6 +1,8 @@
+import errno
 import json
 import os
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,9 +72,9 @@ def test_twins_are_stored_as_their_difference_and_refuse_other_images(tmp_path):
 
 
 def test_a_changed_byte_is_refused_when_its_shard_is_read(path):
-    shard = path / "set/c/2/0/0/0"
+    shard = path / "set/c.2.0.0.0"
     shard.write_bytes(shard.read_bytes()[:20] + b"changed!" + shard.read_bytes()[28:])
-    with pytest.raises(CoreshiftError, match=r"(?s)damaged.*set/c/2/0/0/0"):
+    with pytest.raises(CoreshiftError, match=r"(?s)damaged.*set/c.2.0.0.0"):
         Store(path)["set"].read_all()
 
 
@@ -105,10 +107,31 @@ def test_the_cache_distrusts_damage_and_drops_the_least_recently_used_as_it_fill
         assert cache.get("key0") is None
 
 
+@pytest.mark.parametrize("call", ["read_bytes", "stat", "unlink"])
+def test_the_cache_bears_what_another_machines_pruning_looks_like_on_nfs(tmp_path, monkeypatch, call):
+    cache = Cache(tmp_path, 1)
+    for key in ("key-stale", "key-other"):
+        cache.put(key, b"data")
+    still_open = next(tmp_path.rglob("key-stale")).with_name(".nfs0001")
+    still_open.touch()
+    usual = getattr(Path, call)
+
+    def stale(path, *arguments, **options):
+        if path.name == "key-stale":
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return usual(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, call, stale)
+    assert cache.get("key-stale") == (None if call == "read_bytes" else b"data")
+    Cache(tmp_path, 0).prune()
+    assert "key-other" not in cache
+    assert still_open.exists()
+
+
 @pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[:-1])])
 def test_a_missing_or_cut_shard_is_refused(path, damage):
-    damage(path / "set/c/2/0/0/0")
-    with pytest.raises(CoreshiftError, match=r"(?s)damaged.*set/c/2/0/0"):
+    damage(path / "set/c.2.0.0.0")
+    with pytest.raises(CoreshiftError, match=r"(?s)damaged.*set/c.2.0.0"):
         Store(path)
 
 

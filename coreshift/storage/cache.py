@@ -3,10 +3,12 @@
 There is no database and no lock, so several processes can share it, also over NFS.
 """
 
+import errno
 import os
 import uuid
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 CHECKSUM_BYTES = 4
@@ -29,10 +31,9 @@ class Cache:
 
     def get(self, key: str) -> bytes | None:
         """The entry, or None if it is absent, cut short or otherwise damaged."""
-        try:
+        entry = b""
+        with _unless_gone():
             entry = self._path(key).read_bytes()
-        except FileNotFoundError:
-            return None
         data, checksum = entry[:-CHECKSUM_BYTES], entry[-CHECKSUM_BYTES:]
         if checksum != _checksum(data):
             return None
@@ -49,7 +50,7 @@ class Cache:
             with unfinished.open("wb") as file:
                 file.write(data)
                 file.write(_checksum(data))
-            with suppress(FileNotFoundError):  # another process pruned it already
+            with _unless_gone():  # another process pruned it already
                 unfinished.replace(path)
         finally:
             unfinished.unlink(missing_ok=True)
@@ -67,7 +68,8 @@ class Cache:
         for _, size, path in sorted(self._entries(), reverse=True):
             room -= size
             if room < 0:
-                path.unlink(missing_ok=True)
+                with _unless_gone():
+                    path.unlink()
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / key
@@ -75,11 +77,21 @@ class Cache:
     def _entries(self) -> list[tuple[float, int, Path]]:
         """(last use, size, path) of each file."""
         entries = []
-        for path in self.folder.glob("*/*"):
-            with suppress(FileNotFoundError):
+        for path in self.folder.glob("*/[!.]*"):  # NFS gives a removed file a hidden name while it is open
+            with _unless_gone():
                 facts = path.stat()
                 entries.append((facts.st_mtime, facts.st_size, path))
         return entries
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    """Another process may remove a file at any time. If it runs on another machine, NFS calls the file stale."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE):
+            raise
 
 
 def _checksum(data: bytes) -> bytes:

@@ -92,6 +92,7 @@ class StoreWriter:
             dtype="uint8",
             chunks=(1, chunk_rows, *row_shape),
             shards=(1, capacity, *row_shape),
+            chunk_key_encoding={"name": "default", "separator": "."},  # or DVC would walk five folders for a shard
             compressors=BloscCodec(cname="lz4", clevel=3, shuffle="noshuffle"),
             config={"write_empty_chunks": True},  # spares comparing every chunk with zero
         )
