@@ -36,12 +36,29 @@ def test_novel_images_score_higher_with_scikit_learns_signs_reversed(fitted):
     np.testing.assert_array_equal(fitted.decision_function(images) < 0, flags)
 
 
-def test_bf16_scores_like_fp32(fitted):
+def test_bf16_scores_within_one_percent_of_fp32(fitted):
     model = fitted.model_
     lower = replace(model, embedder=replace(model.embedder, hardware=replace(model.embedder.hardware, bf16=True)))
     scores = [result.score for _, result in predict(lower, named_images(PROBES), [])]
-    assert scores != fitted.score(PROBES).tolist()
-    assert np.corrcoef(scores, fitted.score(PROBES))[0, 1] > 0.95
+    assert (scores != fitted.score(PROBES).tolist()) == (fitted.detector == "core")
+    np.testing.assert_allclose(scores, fitted.score(PROBES), rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("has_cuda", "has_mps", "is_rank", "chosen"),
+    [
+        (True, True, False, "cuda"),
+        (False, True, False, "mps"),
+        (False, True, True, "cpu"),
+        (False, False, False, "cpu"),
+    ],
+)
+def test_auto_takes_the_fastest_device_that_is_present(monkeypatch, has_cuda, has_mps, is_rank, chosen):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_cuda)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(has_cuda))
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: has_mps)
+    monkeypatch.setattr(torch.distributed, "is_torchelastic_launched", lambda: is_rank)
+    assert Hardware.choose("auto", "bf16").device == chosen
 
 
 def test_fp32_on_a_gpu_turns_tf32_off(monkeypatch):

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ from torch.nn import functional
 
 from coreshift.config.images import Backbone
 from coreshift.errors import CoreshiftError
-from coreshift.nn.kernels import product_type
 from coreshift.storage.hashing import file_digest
 
 
@@ -67,9 +65,7 @@ class Network(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """The pooled feature, or the logits if the classifier was kept."""
-        is_gpu_inference = pixels.is_cuda and not torch.is_grad_enabled() and torch.is_autocast_enabled("cuda")
-        with torch.autocast("cuda", product_type(pixels)) if is_gpu_inference else nullcontext():
-            output: Tensor = self.model(self.normalise(pixels))
+        output: Tensor = self.model(self.normalise(pixels))
         return output.float()
 
     def maps(self, pixels: Tensor, stages: list[int], norm: bool = False) -> list[Tensor]:

@@ -16,7 +16,7 @@ class Hardware:
     @classmethod
     def choose(cls, device: str, precision: Precision) -> Hardware:
         if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
+            device = _fastest_present()
         if not _is_present(torch.device(device)):
             raise CoreshiftError(f"The device `{device}` is not available here. Use auto or cpu.")
         if device.startswith("cuda") and precision == "fp32":
@@ -37,6 +37,13 @@ def has_bf16(device: str) -> bool:
     if device == "cpu":
         return bool(torch.cpu._is_avx512_bf16_supported())
     return device != "mps" and bool(torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+def _fastest_present() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    is_one_of_several_ranks = torch.distributed.is_available() and torch.distributed.is_torchelastic_launched()
+    return "mps" if torch.backends.mps.is_available() and not is_one_of_several_ranks else "cpu"
 
 
 def _is_present(device: torch.device) -> bool:

@@ -48,7 +48,7 @@ aood:
   folder: null  # the images for mixup and folder
 
 train:
-  precision: auto  # for training, embedding and prediction: auto is bf16 where the hardware has it
+  precision: auto  # for training, and for `core`'s network: auto is bf16 where the hardware has it
   core:
     backbone: vit_small_patch14_dinov2.lvd142m
     weights: null  # a file in weights/trainer/, in place of the hub's

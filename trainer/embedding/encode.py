@@ -1,6 +1,7 @@
 """The one way from pixels to features, for fitting, evaluation and prediction."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,7 +69,7 @@ class Embedder:
         for start in range(0, len(tiles), size):
             batch = tiles[start : start + size]
             pixels = to_float(self.hardware.send(torch.tensor(batch)))
-            with self.hardware.autocast():
+            with self.hardware.autocast() if self.encoder.embeds_in_16_bits else nullcontext():
                 features = compute(pixels, batch)
             parts.append({name: _without_bf16(values) for name, values in features.items()})
         return join(parts)

@@ -62,4 +62,4 @@ def _gradient(embedder: Embedder, scorer: Scorer[Any], tile: Pixels) -> Tensor:
             (gradient,) = torch.autograd.grad(score, pixels)
     except RuntimeError:  # a user's detector that leaves torch has no gradient, and so no map
         gradient = torch.zeros_like(pixels)
-    return functional.adaptive_avg_pool2d(gradient.abs().sum(1), GRADIENT_GRID).cpu()
+    return functional.adaptive_avg_pool2d(gradient.abs().sum(1).cpu(), GRADIENT_GRID)

@@ -24,6 +24,9 @@ class Encoder[SettingsT: Settings](nn.Module):
         pretrained: whether to fetch pretrained weights. It is False when saved ones are about to be loaded.
     """
 
+    # Whether scores from 16-bit products stay within 1% of those in fp32. Distances between pooled features do not.
+    embeds_in_16_bits: ClassVar[bool] = False
+
     def __init__(self, settings: SettingsT, pretrained: bool) -> None:
         super().__init__()
         self.settings = settings

@@ -24,6 +24,8 @@ DARKEST = 0.1  # added to a colour before its logarithm, since the hue of near-b
 class CoreEncoder(Encoder[CoreTraining]):
     """Gives `whole`, (n, d), and `patches`, (n, patches, d)."""
 
+    embeds_in_16_bits = True
+
     def __init__(self, settings: CoreTraining, pretrained: bool) -> None:
         super().__init__(settings, pretrained)
         self.network = Transformer(settings, pretrained)
