@@ -1,4 +1,4 @@
-"""A frozen network's products, each by the fastest kernel for the hardware. On x86 that is oneDNN's."""
+"""A frozen network's products, each by the fastest kernel for the hardware. With AVX-512 that is oneDNN's."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ class FrozenLinear(nn.Module):
             return self.weight.to(inputs.dtype), self.bias.to(inputs.dtype)
         if key not in self._laid_out:
             weight = self.weight.to(inputs.dtype)
-            if _has_onednn(inputs):
+            if _is_faster_in_onednn(inputs):
                 self._laid_out[key] = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS), self.bias
             else:
                 self._laid_out[key] = weight, self.bias.to(inputs.dtype)
@@ -65,8 +65,9 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     return torch.stack([(query @ key.mT).softmax(-1) @ value for query, key, value in images])
 
 
-def _has_onednn(inputs: Tensor) -> bool:
-    is_x86 = inputs.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if not (is_x86 and torch.backends.mkldnn.is_available()):
+def _is_faster_in_onednn(inputs: Tensor) -> bool:
+    """With AVX2 alone, torch's own products are a tenth faster, and its GELU three times."""
+    is_wide = inputs.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if not (is_wide and torch.backends.mkldnn.is_available()):
         return False
     return inputs.dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
