@@ -27,11 +27,11 @@ SERVER_SECONDS = 60  # to start
 
 
 def fit_ours(peers: Peers, folder: Path, model: str, *options: str) -> float:
-    return run("coreshift", "fit", folder, "--out", model, f"--set=compute.device={peers.device}", *options).seconds
+    return run("coreshift", "fit", folder, "--out", model, f"--set=compute.device={peers.device}", *options)
 
 
-def predict_ours(model: str, folder: Path) -> float:
-    return run("coreshift", "predict", model, folder, "--out", "data/ours.csv").seconds
+def predict_ours(peers: Peers, model: str, folder: Path) -> float:
+    return run("coreshift", "predict", model, folder, "--out", "data/ours.csv", "--device", peers.device)
 
 
 def fit_peer(peers: Peers, name: str, folder: Path) -> float:
@@ -57,7 +57,7 @@ def predict(peers: Peers) -> Iterator[Compared]:
     _require_models()
     for count in (10, 200):
         folder = folder_of("images", photographs(count))
-        timings = by_turns(partial(predict_ours, MODEL, folder), partial(predict_peer, peers, DINO, folder))
+        timings = by_turns(partial(predict_ours, peers, MODEL, folder), partial(predict_peer, peers, DINO, folder))
         yield Compared(f"`predict`, {count} images", DINO, *timings)
 
 
@@ -70,7 +70,7 @@ def defects(peers: Peers) -> Iterator[Compared]:
     peer, title, model = f"{DINO}@{SHARP_SIDE}", f"{DINO} at {SHARP_SIDE} px", "data/ours-sharp"
     fitting = partial(fit_ours, peers, normal, model, "--looking-for=defects")
     yield Compared("`fit` for defects, 20 images", title, *by_turns(fitting, partial(fit_peer, peers, peer, normal)))
-    timings = by_turns(partial(predict_ours, model, images), partial(predict_peer, peers, peer, images))
+    timings = by_turns(partial(predict_ours, peers, model, images), partial(predict_peer, peers, peer, images))
     yield Compared("`predict` for defects, 20 images", title, *timings)
 
 
@@ -91,7 +91,7 @@ def warm(peers: Peers) -> Iterator[Compared]:
         peers.run("runtime", runtime, f"data/{name}.onnx", folder, "data/seconds.txt")
         return float(Path("data/seconds.txt").read_text())
 
-    with _served(MODEL) as address, httpx.Client(base_url=address, trust_env=False) as client:
+    with _served(MODEL, peers.device) as address, httpx.Client(base_url=address, trust_env=False) as client:
         ours: dict[str, Callable[[Path], object]] = {
             "Python": detector.score,
             "the server": lambda file: client.post("/predict", content=file.read_bytes()).raise_for_status(),
@@ -114,10 +114,10 @@ def _require_models() -> None:
 
 
 @contextmanager
-def _served(model: str) -> Iterator[str]:
+def _served(model: str, device: str) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    with subprocess.Popen(["coreshift", "serve", model, "--port", str(port)]) as server:
+    with subprocess.Popen(["coreshift", "serve", model, "--port", str(port), "--device", device]) as server:
         try:
             for _ in range(SERVER_SECONDS):
                 with socket.socket() as probe:

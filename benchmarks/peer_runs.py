@@ -30,4 +30,4 @@ class Peers:
 
     def run(self, script: str, *arguments: object) -> float:
         """The seconds that peers/with_SCRIPT.py takes."""
-        return run(self.python, SCRIPTS / f"with_{script}.py", *arguments).seconds
+        return run(self.python, SCRIPTS / f"with_{script}.py", *arguments)

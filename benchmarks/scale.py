@@ -1,12 +1,14 @@
 """Incremental rebuilds, and the growth of each stage's and command's time and memory."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import scratch
 from doc_tables import Row
-from scratch import RAW, Usage, run
+from scratch import RAW, run
 from timing import RUNS
 
 from coreshift.pipeline.stages import STAGES as DATA_STAGES
@@ -30,6 +32,11 @@ SMALL = {
 }
 
 
+class Usage(NamedTuple):
+    seconds: float
+    megabytes: float  # peak resident memory of the largest process
+
+
 def mosaics(folder: Path, numbers: range, side: int) -> None:
     """Distinct JPEG files, each of four CIFAR photographs."""
     scratch.mosaics(sorted(RAW.glob("cifar10*/**/*.png"))[:4000], side // 2, (2, 2), numbers, folder)
@@ -49,12 +56,12 @@ def rebuilds() -> Iterator[Row]:
     yield ["Up to", "Clean build", "After changing 1%", "Share", "Clean push", "Push after it", "Share"]
     for title, detector, target in (("`aood`", "cts", "aood"), ("The report, for `core`", "core", "report")):
         normal = project(COUNT, 256, {"detectors": [detector]})
-        clean, everything = run("dvc", "repro", target).seconds, sum(_cached_files().values())
+        clean, everything = run("dvc", "repro", target), sum(_cached_files().values())
         seconds, sent = [], []
         for turn in range(RUNS):
             _change(normal, turn)
             before = _cached_files()
-            seconds.append(run("dvc", "repro", target).seconds)
+            seconds.append(run("dvc", "repro", target))
             sent.append(sum(size for file, size in _cached_files().items() if file not in before))
         times = [f"{clean:.0f} s", f"{median(seconds):.0f} s", f"{median(seconds) / clean:.0%}"]
         sizes = [f"{everything / 1e6:.0f} MB", f"{median(sent) / 1e6:.0f} MB", f"{median(sent) / everything:.0%}"]
@@ -88,8 +95,14 @@ def _usages(count: int) -> dict[str, Usage]:
     """The commands run `core` at its defaults, and so on fewer images than the stages."""
     normal = project(count, 64, SMALL)
     run("coreshift", "stage", "code")
-    usages = {f"`{name}`": run("coreshift", "stage", name, *arguments) for name, arguments in STAGES.items()}
+    usages = {f"`{name}`": _usage("stage", name, *arguments) for name, arguments in STAGES.items()}
     folder = scratch.folder_of("images", sorted(normal.iterdir())[: count // FEWER_FOR_COMMANDS])
-    usages["`coreshift fit`"] = run("coreshift", "fit", folder, "--out", f"data/model-{count}")
-    usages["`coreshift predict`"] = run("coreshift", "predict", f"data/model-{COUNT}", folder, "--out", "data/ours.csv")
+    usages["`coreshift fit`"] = _usage("fit", folder, "--out", f"data/model-{count}")
+    usages["`coreshift predict`"] = _usage("predict", f"data/model-{COUNT}", folder, "--out", "data/ours.csv")
     return usages
+
+
+def _usage(*arguments: object) -> Usage:
+    peak = Path("data/megabytes.txt")
+    seconds = run(sys.executable, Path(__file__).with_name("peak_memory.py"), peak, "coreshift", *arguments)
+    return Usage(seconds, float(peak.read_text()))

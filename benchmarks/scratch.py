@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -16,11 +16,6 @@ from PIL import Image
 from coreshift.app.projects import COPIED, TEMPLATE, edit_params, init
 
 RAW = Path("data/raw")
-
-
-class Usage(NamedTuple):
-    seconds: float
-    megabytes: float  # peak resident memory of the largest process
 
 
 def parser(description: str | None, name: str) -> argparse.ArgumentParser:
@@ -101,14 +96,13 @@ def mosaics(files: Iterable[Path], side: int, grid: tuple[int, int], numbers: ra
         Image.fromarray(np.vstack([np.hstack(row) for row in rows])).save(folder / f"{number}.jpg", quality=90)
 
 
-def run(*command: object) -> Usage:
+def run(*command: object) -> float:
+    """Run a command, and return the seconds that it took."""
     began = time.perf_counter()
-    with subprocess.Popen(list(map(str, command))) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"Failed: {process.args!r}")
-    return Usage(time.perf_counter() - began, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    if subprocess.run(list(map(str, command))).returncode:
+        raise SystemExit(f"Failed: {command}")
+    return time.perf_counter() - began
 
 
 def stages(pair: str, *names: str) -> float:
-    return sum(run("coreshift", "stage", name, pair).seconds for name in names)
+    return sum(run("coreshift", "stage", name, pair) for name in names)

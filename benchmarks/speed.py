@@ -65,7 +65,7 @@ def idle(device: str) -> Iterator[Row]:
     scratch.configure({"detectors": ["knn"], "compute.device": device})
     run("dvc", "repro")
     commands = [("coreshift", "--help"), ("dvc", "repro"), ("dvc", "status")]
-    usage, repro, status = map(median, zip(*([run(*c).seconds for c in commands] for _ in range(7)), strict=True))
+    usage, repro, status = map(median, zip(*([run(*c) for c in commands] for _ in range(7)), strict=True))
     yield ["`coreshift --help`", f"{usage:.2f} s"]
     yield ["`dvc repro` with nothing to do", f"{repro:.2f} s, {repro / status:.2f} times `dvc status`"]
 

@@ -61,7 +61,7 @@ def craft(peers: Peers) -> Iterator[Compared]:
     for count in (50, 1000):
         store(photographs(count), peers.device)
         stages("bench", "saliency")
-        timings = by_turns(partial(afresh, "aood"), lambda: run(sys.executable, serial, "bench").seconds)
+        timings = by_turns(partial(afresh, "aood"), lambda: run(sys.executable, serial, "bench"))
         yield Compared(f"Crafting twins, {count} images", "A serial loop", *timings)
 
 
@@ -112,7 +112,7 @@ def training(peers: Peers, detector: str, count: int) -> Compared:
     if detector == "cts":
         stages("bench", "saliency", "aood")
     timings = by_turns(
-        lambda: run("coreshift", "stage", "train", "bench", detector, 0).seconds,
+        lambda: run("coreshift", "stage", "train", "bench", detector, 0),
         partial(peers.run, "torch", detector, count, IMAGES, peers.device),
     )
     return Compared(f"{detector.upper()}, {count} steps", "A plain loop", *timings)
