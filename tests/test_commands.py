@@ -204,3 +204,11 @@ def test_paths_stay_text_in_a_spreadsheet():
         ["007.png", "../a", "/a", "é/1"],
     )
     assert [as_text(path) for path in risky + safe] == [f"./{path}" for path in risky] + safe
+
+
+def test_a_model_runs_on_the_device_that_is_named(model, capsys):
+    command = ["predict", "model", str(save("a.png", shape(0))), "--out=-", "--device"]
+    assert main([*command, "cpu"]) == 0
+    for device, cause in [("cuda:99", "is not available here"), ("gpu", "There is no device `gpu`")]:
+        assert main([*command, device]) == 1
+        assert cause in capsys.readouterr().err

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 KINDS = ("anything", "objects", "defects", "lesions")
 PATH = click.Path(path_type=Path, readable=False)  # the commands name what is wrong with a path
+DEVICE = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.", show_default=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,8 +51,8 @@ def takes_model(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the argument MODEL. It gets a function that loads it, to call once its outputs are checked."""
 
     @wraps(command)
-    def with_loader(model: Path, detector: str | None, **options: Any) -> None:
-        def load(device: str = "auto") -> Model:
+    def with_loader(model: Path, detector: str | None, device: str = "cpu", **options: Any) -> None:
+        def load() -> Model:
             from coreshift.trainer.model import Model
 
             return Model.load(model, device, detector)
@@ -100,6 +101,7 @@ def fit(normal: list[Path], novel: list[Path], out: Path, changes: list[str], **
 @click.option("--masks", type=PATH, metavar="DIR", help="Write a mask of each image's flaws, and boxes.csv.")
 @click.option("--review", type=PATH, metavar="FILE.html", help="Write a page for marking flags as right or wrong.")
 @click.option("--summary", type=PATH, metavar="FILE.json", help="Write the counts, and any drift.")
+@DEVICE
 def predict(load: Callable[[], Model], paths: list[Path], **outputs: Path | None) -> None:
     """Score and flag files and folders."""
     from coreshift.app.predicting import STANDARD_OUTPUT, Outputs, predict_files
@@ -118,6 +120,7 @@ def predict(load: Callable[[], Model], paths: list[Path], **outputs: Path | None
 @click.option("--threshold", type=float, metavar="SCORE", help="Flag scores above this, whatever the rate.")
 @model_out
 @skip_unusable
+@DEVICE
 def update(load: Callable[[], Model], normal: list[Path], novel: list[Path], out: Path, **options: Any) -> None:
     """Teach a saved model, without its training images."""
     from coreshift.app import teaching
@@ -131,6 +134,7 @@ def update(load: Callable[[], Model], normal: list[Path], novel: list[Path], out
 @click.argument("images", type=PATH, nargs=-1, required=True, metavar="DIR...")
 @model_out
 @skip_unusable
+@DEVICE
 def adapt(load: Callable[[], Model], images: list[Path], out: Path, skip_unusable: bool) -> None:
     """Move a model to a new site, from its mostly normal images."""
     from coreshift.app import teaching
@@ -145,6 +149,7 @@ def adapt(load: Callable[[], Model], images: list[Path], out: Path, skip_unusabl
 @folders("--novel", "Novel test images.", required=True)
 @click.option("--masks", type=PATH, metavar="DIR", help="True masks of the novel images, for pixel AUROC and AUPRO.")
 @click.option("--out", type=PATH, default="results", metavar="DIR", help="Default: results.")
+@DEVICE
 def evaluate(load: Callable[[], Model], normal: list[Path], novel: list[Path], masks: Path | None, out: Path) -> None:
     """Measure a model on labelled folders."""
     from coreshift.app.evaluating import evaluate
@@ -158,11 +163,11 @@ def evaluate(load: Callable[[], Model], normal: list[Path], novel: list[Path], m
 @cli.command()
 @takes_model
 @click.option("--out", type=PATH, required=True, metavar="FILE.onnx")
-def export(load: Callable[[str], Model], out: Path) -> None:
+def export(load: Callable[[], Model], out: Path) -> None:
     """Write a model as one ONNX graph."""
     from coreshift.trainer.inference.export import export
 
-    error = export(load("cpu"), out)
+    error = export(load(), out)
     print(f"Wrote {out}. onnxruntime's scores are within {error:.1e} of the model's in fp32, relatively.")
 
 
@@ -170,6 +175,7 @@ def export(load: Callable[[str], Model], out: Path) -> None:
 @takes_model
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@DEVICE
 def serve(load: Callable[[], Model], host: str, port: int) -> None:
     """Score images that are posted over HTTP."""
     from coreshift.app.server import serve

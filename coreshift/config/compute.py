@@ -7,9 +7,11 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from coreshift.config.schema import Settings
 
+DEVICE_NAMES = r"^(auto|cpu|mps|cuda(:\d+)?)$"
+
 
 class Compute(Settings):
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, Field(pattern=DEVICE_NAMES)] = "auto"
     workers: PositiveInt | None = None
     ranks: PositiveInt = 1
     scheduler: str | None = None

@@ -1,9 +1,11 @@
 """Choose the device and the precision, by the same code on CUDA and on the CPU."""
 
+import re
 from dataclasses import dataclass
 
 import torch
 
+from coreshift.config.compute import DEVICE_NAMES
 from coreshift.config.images import Precision
 from coreshift.errors import CoreshiftError
 
@@ -15,6 +17,8 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str, precision: Precision) -> Hardware:
+        if not re.fullmatch(DEVICE_NAMES, device):
+            raise CoreshiftError(f"There is no device `{device}`. Use auto, cpu, cuda, cuda:N or mps.")
         if device == "auto":
             device = _fastest_present()
         if not _is_present(torch.device(device)):
