@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import zarr
 from torch.utils.data import DataLoader
 
@@ -14,6 +15,7 @@ from coreshift.errors import CoreshiftError
 from coreshift.storage import blocks, store
 from coreshift.storage.cache import Cache
 from coreshift.storage.store import Store, write_store
+from coreshift.storage.tensors import read_tensors, write_tensors
 
 ROWS = np.random.default_rng(0).integers(0, 256, (1001, 4, 4), np.uint8)
 
@@ -148,3 +150,12 @@ def test_a_failed_write_leaves_the_old_store_whole(path):
         writer.add("set", ROWS.shape, ROWS[:500], keys(range(len(ROWS))))
     assert Store(path).digest == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_tensors_that_share_memory_are_written_to_a_file_that_colleagues_can_read(tmp_path):
+    whole = torch.arange(12.0).view(3, 4)
+    tensors = {"whole": whole, "again": whole, "row": whole[1], "column": whole[:, 1]}
+    write_tensors(tmp_path / "tensors", tensors)
+    torch.testing.assert_close(read_tensors(tmp_path / "tensors"), tensors)
+    (tmp_path / "plain").touch()
+    assert (tmp_path / "tensors").stat().st_mode == (tmp_path / "plain").stat().st_mode

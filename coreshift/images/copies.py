@@ -43,12 +43,12 @@ def links_between_copies(prints: Fingerprints, keys: Sequence[str]) -> list[Link
             leaders = _leaders(len(leaf), np.argwhere(are_linked(reader(positions[leaf]))))
             ends.append(np.column_stack([leaf, leaf[leaders]]))
         leaders = _leaders(len(positions), np.concatenate(ends))
-        order = np.argsort(leaders, kind="stable")
-        parts = np.split(positions[order], np.flatnonzero(np.diff(leaders[order])) + 1)
-        return [part for part in parts if len(part) > 1]
+        shared = np.flatnonzero(np.bincount(leaders)[leaders] > 1)
+        order = shared[np.argsort(leaders[shared], kind="stable")]
+        return np.split(positions[order], np.flatnonzero(np.diff(leaders[order])) + 1) if len(order) else []
 
     links = links_between_equals([row.tobytes() for row in prints.read(keys, "exact")])
-    unequal = np.array([index for index, first in links if index == first])
+    unequal = np.delete(np.arange(len(keys)), [index for index, _ in links])
     # Each test costs more than the one before it, and is made only within the groups that that one leaves.
     found = [unequal]
     for are_linked in (_look_alike, _may_match, _are_copies):
@@ -57,9 +57,10 @@ def links_between_copies(prints: Fingerprints, keys: Sequence[str]) -> list[Link
 
 
 def links_between_equals(values: Sequence[Hashable]) -> list[Link]:
-    """Link each position to the first with the same value. Empty values link nothing."""
+    """Link each position to the first with the same value, if that is another. Empty values link nothing."""
     first: dict[Hashable, int] = {}
-    return [(index, first.setdefault(value, index)) for index, value in enumerate(values) if value]
+    links = ((index, first.setdefault(value, index)) for index, value in enumerate(values) if value)
+    return [(index, earlier) for index, earlier in links if index != earlier]
 
 
 def components(count: int, links: Sequence[Link] | Matrix) -> list[int]:
@@ -73,12 +74,23 @@ def components(count: int, links: Sequence[Link] | Matrix) -> list[int]:
 
 def correlations(images: Matrix) -> tuple[Matrix, Matrix]:
     """Between every two images of even width, as they are and with one mirrored. The diagonals are zero."""
+    even, odd = _even_and_odd_products(images)
+    return even + odd, even - odd
+
+
+def _best_correlations(images: Matrix) -> Matrix:
+    """The larger of the two `correlations`."""
+    even, odd = _even_and_odd_products(images)
+    even += np.abs(odd, out=odd)
+    return even
+
+
+def _even_and_odd_products(images: Matrix) -> tuple[Matrix, Matrix]:
+    """A mirror keeps the sum of an image's halves, and negates their difference. That spares two thirds of the work."""
     half = images.shape[2] // 2
     units = _unit(images).reshape(images.shape)
     left, right = units[:, :, :half], units[:, :, : half - 1 : -1]
-    # A mirror keeps the sum of an image's halves, and negates their difference. This takes a third of the products.
-    even, odd = (_half_products(combine(left, right)) for combine in (np.add, np.subtract))
-    return even + odd, even - odd
+    return _half_products(left + right), _half_products(left - right)
 
 
 def _half_products(halves: Matrix) -> Matrix:
@@ -97,14 +109,13 @@ def _leaders(count: int, links: Matrix) -> Positions:
 
 def _look_alike(read: Reader) -> Matrix:
     """(n, n) booleans."""
-    direct, mirrored = correlations(read("thumbnail"))
-    return (direct > SAME_THUMBNAIL) | (mirrored > SAME_THUMBNAIL)
+    return _best_correlations(read("thumbnail")) > SAME_THUMBNAIL
 
 
 def _may_match(read: Reader) -> Matrix:
     """(n, n) booleans, from some of the textures' rows."""
-    direct, mirrored = correlations(read("texture")[:, ROW_STEP // 2 :: ROW_STEP])
-    return np.asarray(_look_alike(read) & (np.maximum(direct, mirrored) > SAME_TEXTURE - SAMPLING_ERROR))
+    rows = read("texture")[:, ROW_STEP // 2 :: ROW_STEP]
+    return np.asarray(_look_alike(read) & (_best_correlations(rows) > SAME_TEXTURE - SAMPLING_ERROR))
 
 
 def _are_copies(read: Reader) -> Matrix:
@@ -151,7 +162,9 @@ def _leaves(count: int, points_of: Callable[[Positions], Matrix]) -> Iterator[Po
     if count <= LEAF_SIZE:
         yield everything
         return
-    points = np.concatenate([points_of(part) for part in np.split(everything, range(LEAF_SIZE, count, LEAF_SIZE))])
+    points = np.empty((count, COARSE_SIDE**2), np.float32)
+    for part in _in_parts(everything):
+        points[part] = points_of(part)
     random = np.random.default_rng(0)
     pending = [everything] * TREES
     while pending:
@@ -159,10 +172,13 @@ def _leaves(count: int, points_of: Callable[[Positions], Matrix]) -> Iterator[Po
         if len(members) <= LEAF_SIZE:
             yield members
         else:
-            order = np.argsort(
-                points[members] @ random.standard_normal(COARSE_SIDE**2).astype(np.float32), kind="stable"
-            )
-            pending += np.array_split(members[order], 2)
+            direction = random.standard_normal(COARSE_SIDE**2).astype(np.float32)
+            along = np.concatenate([points[part] @ direction for part in _in_parts(members)])
+            pending += np.array_split(members[np.argsort(along, kind="stable")], 2)
+
+
+def _in_parts(positions: Positions) -> list[Positions]:
+    return np.split(positions, range(LEAF_SIZE, len(positions), LEAF_SIZE))
 
 
 def _unit(images: Matrix) -> NDArray[np.float32]:

@@ -27,7 +27,7 @@ class Cache:
         return self._path(key).exists()
 
     def __len__(self) -> int:
-        return len(self._entries())
+        return sum(1 for _ in self._entries())
 
     def get(self, key: str) -> bytes | None:
         """The entry, or None if it is absent, cut short or otherwise damaged."""
@@ -65,23 +65,24 @@ class Cache:
         """Drop the least recently used entries until the rest fit the limit."""
         self._written = 0
         room = self.limit
+        if sum(size for _, size, _ in self._entries()) <= room:
+            return
         for _, size, path in sorted(self._entries(), reverse=True):
             room -= size
             if room < 0:
                 with _unless_gone():
-                    path.unlink()
+                    Path(path).unlink()
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / key
 
-    def _entries(self) -> list[tuple[float, int, Path]]:
+    def _entries(self) -> Iterator[tuple[float, int, str]]:
         """(last use, size, path) of each file."""
-        entries = []
-        for path in self.folder.glob("*/[!.]*"):  # NFS gives a removed file a hidden name while it is open
-            with _unless_gone():
-                facts = path.stat()
-                entries.append((facts.st_mtime, facts.st_size, path))
-        return entries
+        for folder in self.folder.glob("*/"):
+            for path in folder.glob("[!.]*"):  # NFS gives a removed file a hidden name while it is open
+                with _unless_gone():
+                    facts = path.stat()
+                    yield facts.st_mtime, facts.st_size, str(path)
 
 
 @contextmanager

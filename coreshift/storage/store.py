@@ -112,7 +112,7 @@ class StoreWriter:
 
         for _ in prefetch(write, shards(), ahead=1, threads=2):
             pass
-        array.attrs.update({**columns, SHARD_ROWS: [len(block) for block in blocks]})
+        array.update_attributes({**columns, SHARD_ROWS: [len(block) for block in blocks]})
         self.group.attrs["sets"] = [*self.group.attrs["sets"], name]  # type: ignore[misc]
 
 

@@ -40,7 +40,7 @@ def build_aood(settings: AoodSettings, layout: Layout, workers: Workers) -> None
         ]
 
     hashes = [
-        digest(pixels, heat, [catalogue.pixels[entry.sha256] for entry in drawn_for(row)])
+        digest(pixels, heat, catalogue.pixel_hashes(drawn_for(row)))
         for row, (pixels, heat) in enumerate(zip(train.columns["pixels"], saliency.columns["pixels"], strict=True))
     ]
     columns: Columns = {name: train.columns[name] for name in ("path", "sha256", "tile")}
@@ -58,7 +58,7 @@ def build_aood(settings: AoodSettings, layout: Layout, workers: Workers) -> None
 
 
 def _outlier_images(folder: str, catalogue: Catalogue) -> list[Entry]:
-    samples = [Sample(path.as_posix(), path, novel=True) for path in list_outlier_images(folder)]
+    samples = [Sample(path.as_posix(), novel=True) for path in list_outlier_images(folder)]
     entries = catalogue.add(catalogue.hash("aood", samples))
     if catalogue.unusable:
         raise CoreshiftError(f"params.yaml: aood.folder: repair or remove these images:{bullets(catalogue.unusable)}")

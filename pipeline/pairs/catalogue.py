@@ -1,5 +1,6 @@
 """Decode what the readers list, and find which images belong together."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -51,7 +52,6 @@ class Catalogue:
         self.job = Decode(preprocessing)
         self.workers = workers
         self.unusable: list[str] = []  # each with its cause
-        self.pixels: dict[str, str] = {}  # the hash of an image's tiles
         self.tile_counts: dict[str, int] = {}
         self._fingerprints = Fingerprints()
 
@@ -72,7 +72,6 @@ class Catalogue:
         for entry, result in zip(entries, self._decode(entries), strict=True):
             if self._usable(entry, result):
                 self.tile_counts[entry.sha256] = len(result.pop("tiles"))
-                self.pixels[entry.sha256] = result["exact"].tobytes().hex()
                 self._fingerprints.add(entry.sha256, result)
                 kept.append(entry)
         return list(self._label(kept, strict_scenes)) if kept and kept[0].sample.label_map else kept
@@ -80,6 +79,10 @@ class Catalogue:
     def images(self, entries: Sequence[Entry]) -> Iterator[Pixels]:
         """Each image's tiles, (tiles, size, size, 3)."""
         return (result["tiles"] for result in self._decode(entries))
+
+    def pixel_hashes(self, entries: Sequence[Entry]) -> list[str]:
+        """The hash of each image's tiles."""
+        return [row.tobytes().hex() for row in self._fingerprints.read([entry.sha256 for entry in entries], "exact")]
 
     def group(self, entries: Sequence[Entry], group_copies: bool) -> list[Entry]:
         """The entries in hash order, with their `copies` and `group` named."""
@@ -128,4 +131,6 @@ def _hash(source: str, sample: Sample) -> Entry | str:
 def _names(entries: Sequence[Entry], links: Sequence[tuple[int, int]]) -> list[str]:
     names: dict[int, str] = {}
     labels = copies.components(len(entries), links)
-    return [names.setdefault(label, entry.sha256[:16]) for label, entry in zip(labels, entries, strict=True)]
+    return [
+        names.setdefault(label, sys.intern(entry.sha256[:16])) for label, entry in zip(labels, entries, strict=True)
+    ]

@@ -23,9 +23,9 @@ def check_sources(recipe: Recipe) -> None:
     listings = recipe.list_sources()
     recipe.refuse([problem for listing in listings.values() for problem in listing.unusable])
     for role, (entry, source) in recipe.sources.items():
-        files = [sample.content for sample in listings[role].samples if isinstance(sample.content, Path)]
-        files += [sample.label_map for sample in listings[role].samples if sample.label_map]
-        _refuse_inner_links({path.parent for path in files}, _watched(source), f"{FILE}: {entry}.root")
+        folders = {Path(sample.path).parent for sample in listings[role].samples if sample.pixels is None}
+        folders |= {sample.label_map.parent for sample in listings[role].samples if sample.label_map}
+        _refuse_inner_links(folders, _watched(source), f"{FILE}: {entry}.root")
 
 
 def _refuse_inner_links(folders: set[Path], watched: list[Path], key: str) -> None:

@@ -12,7 +12,7 @@ from coreshift.pipeline.workers.jobs import Workers
 TRAINING_SETS = ("train", "calibration")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Member:
     entry: Entry
     restyled: bool = False  # shown in the second style of a synthetic shift

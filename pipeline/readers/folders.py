@@ -1,5 +1,6 @@
 """Images labelled by the folder that they lie in."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,16 +26,16 @@ def read_folders(source: Folders) -> Listing:
     if source.novel and not (source.normal or source.train):
         raise SourceError("normal", "missing. Name the folders of normal images.")
     patterns = {"train": source.train, "normal": source.normal, "novel": source.novel}
-    samples: dict[Path, Sample] = {}
+    samples: dict[str, Sample] = {}
     for key, group in (patterns if any(patterns.values()) else {"root": (".",)}).items():
         side: Side | None = "train" if key == "train" else "test" if source.train else None
         for pattern in group:
-            fresh = [path for path in _images(root, pattern, key) if path not in samples]
-            if not fresh:
+            earlier = len(samples)
+            for path in _images(root, pattern, key):
+                name, category = path.as_posix(), sys.intern(path.parent.name) if path.parent != root else ""
+                samples.setdefault(name, Sample(name, key == "novel", category, side))
+            if len(samples) == earlier:
                 raise SourceError(key, f"{root / pattern} holds no images of its own. Add some, or correct the path.")
-            for path in fresh:
-                category = path.parent.name if path.parent != root else ""
-                samples[path] = Sample(path.as_posix(), path, key == "novel", category, side)
     for folder in (path for pattern in source.novel for path in matches(root, pattern)):
         for outer in (path for pattern in source.normal + source.train for path in matches(root, pattern)):
             if outer in folder.parents:

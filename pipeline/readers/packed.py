@@ -42,7 +42,7 @@ def read_classes(source: Classes) -> Listing:
 
 def _samples(name: str, images: Iterable[Pixels], labels: Iterable[object], side: Side | None) -> list[Sample]:
     return [
-        Sample(f"{name}#{index}", image, False, str(label), side)
+        Sample(f"{name}#{index}", False, str(label), side, pixels=image)
         for index, (image, label) in enumerate(zip(images, labels, strict=True))
     ]
 

@@ -13,12 +13,17 @@ Side = Literal["train", "test"]
 @dataclass(frozen=True, slots=True)
 class Sample:
     path: str
-    content: Path | Pixels
     novel: bool
     category: str = ""
     side: Side | None = None  # set where the data set comes with its own split
     patient: str = ""
     label_map: Path | None = None  # set where `novel` is still to be read from a segmentation map
+    pixels: Pixels | None = None  # set where the image is no file of its own
+
+    @property
+    def content(self) -> Path | Pixels:
+        """What the decoder takes. A `Path` is made only when asked for, since each weighs half a kilobyte."""
+        return Path(self.path) if self.pixels is None else self.pixels
 
 
 @dataclass

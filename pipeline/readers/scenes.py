@@ -36,7 +36,7 @@ def read_scenes(source: Scenes) -> Listing:
             else:
                 label_map = root.joinpath("labels", *parts, name)
             if label_map.is_file():
-                listing.samples.append(Sample(frame.as_posix(), frame, False, side=side, label_map=label_map))
+                listing.samples.append(Sample(frame.as_posix(), False, side=side, label_map=label_map))
             else:
                 listing.unusable.append(f"{frame}: its label map {label_map} is missing")
     return listing

@@ -54,7 +54,7 @@ def read_table(source: Table) -> Listing:
             is_training = all(_holds(row, *condition) for condition in source.train.items())
             side: Side | None = ("train" if is_training else "test") if source.train else None
             patient = fold(row[fold(source.patient)]) if source.patient else ""
-            sample = Sample(paths[0].as_posix(), paths[0], label not in normal, label, side, patient)
+            sample = Sample(paths[0].as_posix(), label not in normal, label, side, patient)
             first, earlier = seen.setdefault(paths[0], (place, sample))
             if (earlier.novel, earlier.side) != (sample.novel, sample.side):
                 raise SourceError("table", f"{first} and {place} disagree about `{name}`. Correct one of them.")

@@ -35,7 +35,7 @@ def build_masks(recipe: Recipe, settings: SegmentSettings, layout: Layout, worke
     hardware = Hardware.choose(workers.compute.device, settings.precision)
     results = workers.map(
         FindBackground(settings.weights, weights_digest(settings.weights), settings.size, hardware),
-        [plan.catalogue.pixels[entry.sha256] for entry in entries],
+        plan.catalogue.pixel_hashes(entries),
         lambda rows: [tiles[0] for tiles in plan.catalogue.images([entries[row] for row in rows])],
         count=None if hardware.device == "cpu" else 1,
     )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 INTERVAL = (0.025, 0.975)
+RESAMPLED_TOGETHER, MOST_WEIGHTS = 50, 2**18  # fewer resamples at once of a large set, so that memory stays flat
 # Each rate, with the name of its count and whether it is of the novel images.
 FLAG_RATES = {"false_alarm_rate": ("false_alarms", False), "detection_rate": ("caught", True)}
 
@@ -122,7 +123,8 @@ def _resample(seeds: Sequence[Scored], resamples: int) -> Iterator[list[Array]]:
     numbers, strata = {group: number for number, group in enumerate(kinds)}, np.array(list(kinds.values()))
     columns = [np.array([numbers[group] for group in seed.groups]) for seed in seeds]
     random = np.random.default_rng(0)
-    for chunk in np.array_split(np.arange(resamples), max(1, resamples // 50)):
+    together = max(1, min(RESAMPLED_TOGETHER, MOST_WEIGHTS // len(columns[0])))
+    for chunk in np.array_split(np.arange(resamples), max(1, resamples // together)):
         weights = np.empty((len(chunk), len(strata)))
         for stratum in np.unique(strata):
             size = int((strata == stratum).sum())

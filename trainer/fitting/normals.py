@@ -13,6 +13,7 @@ from coreshift.trainer.embedding.encode import Embedded, Embedder
 
 FOLDS = 10
 MOST_HELD, MOST_HELD_BYTES = 5000, 1e9  # of the images that calibrate, unless the rate needs more
+JOINED_TOGETHER = 256  # images; many small tensors take more memory than one large one
 MAPPED_IMAGES = 40  # that calibrate a mask's threshold
 
 
@@ -27,12 +28,15 @@ class Normals:
     @classmethod
     def collect(cls, embedder: Embedder, images: Iterable[Embedded], seed: int, rows: int, needed: int) -> Normals:
         """Read a stream of images that have `rows` tiles in all. At least `needed` are held, if there are so many."""
-        parts, row_copies, row_folds = [], [], []
+        blocks, parts, row_copies, row_folds = [], [], [], []
         folds: dict[str, int] = {}
         held: dict[str, Embedded] = {}
         held_bytes = 0
         for image in images:
             parts.append(embedder.condense(image, seed, rows))
+            if len(parts) == JOINED_TOGETHER:
+                blocks.append(join(parts))
+                parts.clear()
             row_copies += [image.copies] * len(image.tiles)
             row_folds += [folds.setdefault(image.group, len(folds) % FOLDS)] * len(image.tiles)
             has_room = len(held) < needed or (len(held) < MOST_HELD and held_bytes < MOST_HELD_BYTES)
@@ -40,7 +44,7 @@ class Normals:
                 held[image.copies] = image
                 held_bytes += image.tiles.nbytes + sum(values.nbytes for values in image.features.values())
         by_fold = sorted(held.values(), key=lambda image: folds[image.group])
-        return cls(join(parts), row_copies, row_folds, by_fold, [folds[image.group] for image in by_fold])
+        return cls(join(blocks + parts), row_copies, row_folds, by_fold, [folds[image.group] for image in by_fold])
 
     def without(self, strays: Collection[Embedded]) -> Normals:
         """The set less these images and their copies."""

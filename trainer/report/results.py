@@ -33,17 +33,13 @@ def read_run(folder: Path) -> RunResult:
     by_set = defaultdict(list)
     with (folder / "scores.csv").open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
-            by_set[row["set"]].append(row)
-    sets = {
-        name: Scored(
-            np.array([float(row["score"]) for row in rows]),
-            np.array([row["is_novel"] == "true" for row in rows]),
-            [row["group"] for row in rows],
-            np.array([row["flagged"] == "true" for row in rows]) if rows[0]["flagged"] else None,
-            [row["path"] for row in rows],
-        )
-        for name, rows in by_set.items()
-    }
+            flag = row["flagged"] == "true" if row["flagged"] else None
+            by_set[row["set"]].append((float(row["score"]), row["is_novel"] == "true", row["group"], flag, row["path"]))
+    sets = {}
+    for name, rows in by_set.items():
+        scores, novel, groups, flags, paths = zip(*rows, strict=True)
+        flagged = None if flags[0] is None else np.array(flags)
+        sets[name] = Scored(np.array(scores), np.array(novel), groups, flagged, paths)
     return RunResult(folder, json.loads((folder / "run.json").read_bytes()), sets)
 
 

@@ -23,9 +23,9 @@ class CtsScorer(Scorer[CtsScoring]):
 
     def fit(self, features: Features) -> None:
         if self.settings.whitened_share:
-            differences = torch.sub(*self._outputs(features))
+            differences = Tensor.sub_(*self._outputs(features))  # in place, since these may be of a large set
             self.usual_difference = differences.mean(0)
-            self.directions = low_rank_whitening(differences - self.usual_difference, self.settings.shrinkage)
+            self.directions = low_rank_whitening(differences.sub_(self.usual_difference), self.settings.shrinkage)
 
     def score(self, features: Features) -> Tensor:
         teacher, student = self._outputs(features)
