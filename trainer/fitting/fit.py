@@ -16,8 +16,8 @@ from coreshift.trainer.calibration.reference import MapSample, measure
 from coreshift.trainer.detectors import DetectorSpec
 from coreshift.trainer.detectors.base.registry import find_detector
 from coreshift.trainer.embedding.encode import Embedded, Embedder
-from coreshift.trainer.fitting.normals import MAPPED_IMAGES, Normals
-from coreshift.trainer.memory import Memory, Site, Thumbnails
+from coreshift.trainer.fitting.normals import MAPPED_IMAGES, MOST_HELD, Normals
+from coreshift.trainer.memory import MOST_THUMBNAILS, Memory, Site, Thumbnails
 from coreshift.trainer.model import FORMAT, Card, Model
 
 FEWEST_IMAGES = 10  # however high the false-alarm rate
@@ -76,7 +76,8 @@ def fit_model(
     """Fit on `training`, which has `rows` tiles. Without `held_out` images, calibration is cross-fitted."""
     fit = partial(spec.scorer.fitted, validate(spec.score_settings, card.score, "settings"))
     needed = conformal.images_needed(card.false_alarm_rate)
-    normals = Normals.collect(embedder, training, card.seed, rows, needed)
+    most_held = MOST_HELD if held_out is None else MOST_THUMBNAILS
+    normals = Normals.collect(embedder, training, card.seed, rows, needed, most_held)
     scorer = fit(normals.features)
 
     calibrating: Sequence[Embedded] = []

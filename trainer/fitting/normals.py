@@ -26,7 +26,9 @@ class Normals:
     held_folds: list[int]
 
     @classmethod
-    def collect(cls, embedder: Embedder, images: Iterable[Embedded], seed: int, rows: int, needed: int) -> Normals:
+    def collect(
+        cls, embedder: Embedder, images: Iterable[Embedded], seed: int, rows: int, needed: int, most: int = MOST_HELD
+    ) -> Normals:
         """Read a stream of images that have `rows` tiles in all. At least `needed` are held, if there are so many."""
         blocks, parts, row_copies, row_folds = [], [], [], []
         folds: dict[str, int] = {}
@@ -39,7 +41,7 @@ class Normals:
                 parts.clear()
             row_copies += [image.copies] * len(image.tiles)
             row_folds += [folds.setdefault(image.group, len(folds) % FOLDS)] * len(image.tiles)
-            has_room = len(held) < needed or (len(held) < MOST_HELD and held_bytes < MOST_HELD_BYTES)
+            has_room = len(held) < needed or (len(held) < most and held_bytes < MOST_HELD_BYTES)
             if has_room and image.copies not in held:
                 held[image.copies] = image
                 held_bytes += image.tiles.nbytes + sum(values.nbytes for values in image.features.values())

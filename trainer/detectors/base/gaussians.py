@@ -6,7 +6,7 @@ from torch.nn import functional
 
 LEAST_SHRINKAGE = 1e-3
 SMALLEST_CLUSTER = 3
-MOST_RESIDUALS = 1000  # rows that `low_rank_whitening` looks at
+MOST_RESIDUALS = 1000
 
 
 def shrunk_covariance(centred: Tensor, shrinkage: float | None = None) -> Tensor:
@@ -32,9 +32,14 @@ def whitening(covariance: Tensor) -> Tensor:
     return inverse.T
 
 
+def whitened_rows(count: int) -> slice:
+    """Those of `count` residuals that `low_rank_whitening` looks at."""
+    return slice(None, None, 1 + (count - 1) // MOST_RESIDUALS)
+
+
 def low_rank_whitening(residuals: Tensor, shrinkage: float) -> Tensor:
     """The (r, d) directions by which `whiten` undoes the shrunk covariance of few and wide (r, d) residuals."""
-    residuals = residuals[:: 1 + (len(residuals) - 1) // MOST_RESIDUALS].double()
+    residuals = residuals[whitened_rows(len(residuals))].double()
     count, width = residuals.shape
     # The eigenvectors of the small (r, r) product give those of the (d, d) covariance.
     variances, mixtures = torch.linalg.eigh(residuals @ residuals.T / count)

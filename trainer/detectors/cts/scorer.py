@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from coreshift.trainer.detectors import Features, Scorer
-from coreshift.trainer.detectors.base.gaussians import low_rank_whitening, whiten
+from coreshift.trainer.detectors.base.features import row_count, take
+from coreshift.trainer.detectors.base.gaussians import low_rank_whitening, whiten, whitened_rows
 from coreshift.trainer.detectors.cts.settings import CtsScoring
 
 SMALLEST = 1e-12  # keeps the gradient of a power finite
@@ -23,9 +24,10 @@ class CtsScorer(Scorer[CtsScoring]):
 
     def fit(self, features: Features) -> None:
         if self.settings.whitened_share:
-            differences = Tensor.sub_(*self._outputs(features))  # in place, since these may be of a large set
-            self.usual_difference = differences.mean(0)
-            self.directions = low_rank_whitening(differences.sub_(self.usual_difference), self.settings.shrinkage)
+            means = {name: values.mean(0, keepdim=True) for name, values in features.items()}
+            self.usual_difference = torch.sub(*self._outputs(means))[0]
+            differences = torch.sub(*self._outputs(take(features, whitened_rows(row_count(features)))))
+            self.directions = low_rank_whitening(differences - self.usual_difference, self.settings.shrinkage)
 
     def score(self, features: Features) -> Tensor:
         teacher, student = self._outputs(features)
