@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 KILLED_BY_SIGNAL = 128  # plus its number, as shells report it
 INTERRUPTED = KILLED_BY_SIGNAL + signal.SIGINT
 EXTRAS = {
@@ -33,6 +33,7 @@ def tune() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, -1)
+        mallopt(M_ARENA_MAX, 1)  # so that what one thread has freed serves the others
 
     # Walking torch's and timm's objects again and again, as they are imported and at exit, takes two seconds.
     gc.set_threshold(2000, 10, 200)
