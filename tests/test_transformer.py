@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 
 from coreshift import CoreshiftError
 from coreshift.config.images import Backbone
+from coreshift.nn import kernels
 from coreshift.nn.backbones import Network
 from coreshift.nn.transformer import Transformer
 
@@ -44,6 +45,16 @@ def test_tokens_equal_timms_own_also_after_loading_and_pickling(here, name):
     with torch.autocast("cpu", torch.bfloat16):
         ((_, rounded),) = made(PIXELS, made.blocks_at(1))
     assert 0 < (rounded - patches).norm() / patches.norm() < 0.02
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("in_onednn", [False, True])
+def test_each_kernel_gives_the_product_and_its_gelu(monkeypatch, in_onednn):
+    monkeypatch.setattr(kernels, "_is_faster_in_onednn", lambda _: in_onednn)
+    weight, bias, inputs = PIXELS[0, 0] - 0.5, PIXELS[0, 1, 0], PIXELS[1] - 0.5
+    layer, product = kernels.FrozenLinear(weight, bias), inputs.double() @ weight.double().T + bias
+    torch.testing.assert_close(layer(inputs), product.float())
+    torch.testing.assert_close(layer(inputs, gelu=True), (product * torch.special.ndtr(product)).float())
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit2", "vit_base_patch32_clip_quickgelu_224"])

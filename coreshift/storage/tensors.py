@@ -23,7 +23,8 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
         try:
             save_file(_unshared(tensors), new)
         except SafetensorError as error:
-            raise OSError(f"{path.name} cannot be written. {error}") from None
+            cause = str(error).rpartition(": ")[2]
+            raise OSError(f"{path.name} cannot be written: {cause}") from None
         new.chmod(usual_mode)
 
 
