@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 import time
+import tracemalloc
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 from distributed import Client
 from pairs import build
@@ -122,3 +124,14 @@ def test_a_worker_with_other_weights_is_refused(dask, params, tiny_weights):
     shutil.copy(tiny_weights["test_vit"], workers_folder / "weights.safetensors")
     with pytest.raises(CoreshiftError, match="differs from this machine's"):
         build_saliency(params.saliency.model_copy(update={"weights": "weights.safetensors"}), Layout("mine"), remote)
+
+
+def test_batches_that_were_sent_are_not_kept():
+    batches = (np.full(2**17, number, np.uint8) for number in range(200))
+    tracemalloc.start()
+    try:
+        assert list(cluster.map_batches(np.shape, batches, None, 1)) == [2**17] * 200
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 100 * 2**17

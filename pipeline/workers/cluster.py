@@ -15,6 +15,7 @@ from coreshift.storage.prefetch import keep_ahead
 PATIENCE = 60  # seconds that a cluster may be without any worker
 SETTINGS = {
     "distributed.admin.large-graph-warning-threshold": "2GB",
+    "distributed.admin.low-level-log-length": 0,  # or the client keeps its last thousand small batches of images
     # With Dask's own value, a worker maps every image afresh, and spends a third of its time on page faults.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
