@@ -76,7 +76,7 @@ def test_twins_are_stored_as_their_difference_and_refuse_other_images(tmp_path):
 def test_a_changed_byte_is_refused_when_its_shard_is_read(path):
     shard = path / "set/c.2.0.0.0"
     shard.write_bytes(shard.read_bytes()[:20] + b"changed!" + shard.read_bytes()[28:])
-    with pytest.raises(CoreshiftError, match=r"(?s)damaged.*set/c.2.0.0.0"):
+    with pytest.raises(CoreshiftError, match=r"(?s)damaged.*set/c\.2\.0\.0\.0"):
         Store(path)["set"].read_all()
 
 
@@ -133,7 +133,7 @@ def test_the_cache_bears_what_another_machines_pruning_looks_like_on_nfs(tmp_pat
 @pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(file.read_bytes()[:-1])])
 def test_a_missing_or_cut_shard_is_refused(path, damage):
     damage(path / "set/c.2.0.0.0")
-    with pytest.raises(CoreshiftError, match=r"(?s)damaged.*set/c.2.0.0"):
+    with pytest.raises(CoreshiftError, match=r"(?s)damaged.*set/c\.2\.0\.0"):
         Store(path)
 
 
