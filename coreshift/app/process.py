@@ -24,7 +24,6 @@ EXTRAS = {
 
 def tune() -> None:
     """Settings that a library must not impose on its caller, but a command may."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be valid text
 

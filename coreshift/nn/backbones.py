@@ -1,6 +1,5 @@
 """Pretrained timm networks that take RGB in [0, 1]."""
 
-import logging
 import math
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from torch.nn import functional
 
 from coreshift.config.images import Backbone
 from coreshift.errors import CoreshiftError
+from coreshift.nn.hub import hub_settings
 from coreshift.storage.hashing import file_digest
 
 
@@ -79,11 +79,10 @@ class Network(nn.Module):
         return self.model.forward_head(last, pre_logits=True).float(), maps
 
 
+@hub_settings()
 def _create(settings: Backbone, pretrained: bool) -> Any:
     import timm  # only here, since a saved `core` model does without it
 
-    # The hub client otherwise advertises accounts and reports each retry. Importing it sets this level anew.
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     name, weights = settings.backbone, settings.weights
     if not timm.is_model(name):
         raise CoreshiftError(f"timm has no backbone `{name}`. `timm.list_pretrained()` lists the names.")

@@ -14,6 +14,7 @@ from torch.nn import functional
 from coreshift.errors import CoreshiftError
 from coreshift.images import Pixels
 from coreshift.nn.devices import Hardware
+from coreshift.nn.hub import hub_settings
 from coreshift.pipeline.workers.jobs import Arrays, Job
 from coreshift.pipeline.workers.networks import check_weights, once_per_worker
 
@@ -45,6 +46,7 @@ RENAMES = (
 )
 
 
+@hub_settings()
 def load_sam(weights: str) -> Any:
     """Load a hub repository, or a local file in the hub's format or in Meta's."""
     from huggingface_hub import hf_hub_download
