@@ -1,5 +1,6 @@
 """`fit` and `predict` beside anomalib's detectors, through each interface."""
 
+import os
 import socket
 import subprocess
 import time
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import httpx
 import numpy as np
@@ -24,6 +26,8 @@ MODEL = "data/ours"
 SHARP_SIDE = 448
 WARM_IMAGES = 20
 SERVER_SECONDS = 60  # to start
+# PatchCore's coreset loop can grow until the system kills it. This lets glibc join the blocks that it has freed.
+WHOLE_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
 
 
 def fit_ours(peers: Peers, folder: Path, model: str, *options: str) -> float:
@@ -35,7 +39,8 @@ def predict_ours(peers: Peers, model: str, folder: Path) -> float:
 
 
 def fit_peer(peers: Peers, name: str, folder: Path) -> float:
-    return peers.run("anomalib", "fit", name, folder.resolve(), peers.device, f"data/{name}.pt")
+    with patch.dict(os.environ, WHOLE_HEAP if name == PATCHCORE else {}):
+        return peers.run("anomalib", "fit", name, folder.resolve(), peers.device, f"data/{name}.pt")
 
 
 def predict_peer(peers: Peers, name: str, folder: Path) -> float:

@@ -99,8 +99,7 @@ def mosaics(files: Iterable[Path], side: int, grid: tuple[int, int], numbers: ra
 def run(*command: object) -> float:
     """Run a command, and return the seconds that it took."""
     began = time.perf_counter()
-    if subprocess.run(list(map(str, command))).returncode:
-        raise SystemExit(f"Failed: {command}")
+    subprocess.run(list(map(str, command)), check=True)
     return time.perf_counter() - began
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
+from subprocess import CalledProcessError
 from typing import Any
 from unittest.mock import patch
 
@@ -70,23 +71,36 @@ def idle(device: str) -> Iterator[Row]:
     yield ["`dvc repro` with nothing to do", f"{repro:.2f} s, {repro / status:.2f} times `dvc status`"]
 
 
+OVERHEADS = {"waiting": waiting, "idle": idle}
+SCALING = {"rebuilds": scale.rebuilds, "growth": scale.growth}
+
+
+def measure(name: str, device: str) -> None:
+    """Write this name's rows into the page."""
+    hardware = device + (", bf16" if has_bf16(device) else "")
+    if name in COMPARISONS:
+        for compared in COMPARISONS[name](Peers(peers_python(), device)):
+            update_table(PAGE, f"comparisons {hardware}", HEADER, [compared.row], keys=2)
+    elif name in OVERHEADS:
+        update_table(PAGE, f"overheads {hardware}", ["What", "Measured"], list(OVERHEADS[name](device)), keys=1)
+    else:
+        header, *rows = SCALING[name]()
+        update_table(PAGE, name, header, rows, keys=1)
+
+
 def main() -> None:
-    overheads = {"waiting": waiting, "idle": idle}
-    scaling = {"rebuilds": scale.rebuilds, "growth": scale.growth}
     parser = scratch.parser(__doc__, "speed")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    options = scratch.enter(parser, [*COMPARISONS, *overheads, *scaling])
-    hardware = options.device + (", bf16" if has_bf16(options.device) else "")
+    options = scratch.enter(parser, [*COMPARISONS, *OVERHEADS, *SCALING])
+    failures = []
     for name in options.names:
-        if name in COMPARISONS:
-            for compared in COMPARISONS[name](Peers(peers_python(), options.device)):
-                update_table(PAGE, f"comparisons {hardware}", HEADER, [compared.row], keys=2)
-        elif name in overheads:
-            rows = list(overheads[name](options.device))
-            update_table(PAGE, f"overheads {hardware}", ["What", "Measured"], rows, keys=1)
-        else:
-            header, *rows = scaling[name]()
-            update_table(PAGE, name, header, rows, keys=1)
+        print(f"Measuring {name}, from {time.strftime('%H:%M')}.", flush=True)
+        try:
+            measure(name, options.device)
+        except CalledProcessError as error:  # the other rows are hours of work
+            failures.append(f"{name} is not measured: {error}")
+    if failures:
+        raise SystemExit("\n".join(failures))
 
 
 if __name__ == "__main__":
