@@ -1,8 +1,9 @@
 """What a model keeps of its images, so that it can be taught, adapted and reviewed without them."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from PIL import Image
@@ -27,13 +28,13 @@ class Thumbnails:
     jpeg: Tensor  # (thumbnails, bytes), padded with zeros
 
     @classmethod
-    def of(cls, images: Sequence[Embedded], earlier: Thumbnails | None = None) -> Thumbnails:
-        tiles = [
-            (tile, row) for image in images for tile, row in zip(image.tiles, embedding(image.features), strict=True)
-        ]
-        tiles = tiles[:MOST_THUMBNAILS]
-        files = [torch.frombuffer(bytearray(thumbnail(Image.fromarray(tile))), dtype=torch.uint8) for tile, _ in tiles]
-        rows = functional.normalize(torch.stack([row for _, row in tiles])).half()
+    def of(cls, images: Iterable[Embedded], earlier: Thumbnails | None = None) -> Thumbnails:
+        tiles = (pair for image in images for pair in zip(image.tiles, embedding(image.features), strict=True))
+        files, embeddings = [], []
+        for tile, row in islice(tiles, MOST_THUMBNAILS):
+            files.append(torch.frombuffer(bytearray(thumbnail(Image.fromarray(tile))), dtype=torch.uint8))
+            embeddings.append(row)
+        rows = functional.normalize(torch.stack(embeddings)).half()
         if earlier:
             files, rows = [*files, *earlier.jpeg], torch.cat([rows, earlier.embedding])
         return cls(rows[:MOST_THUMBNAILS], pad_sequence(files[:MOST_THUMBNAILS], batch_first=True))

@@ -64,7 +64,7 @@ def fit(normal: Images, novel: Images, options: FitOptions) -> Outcome:
 
             given, calibrating = hold_out(given, params)
             encoder = train_encoder(given, params, training)
-            held_out = list(embed(Embedder(encoder, hardware), calibrating, preprocessing.size))
+            held_out = embed(Embedder(encoder, hardware), calibrating, preprocessing.size)
         else:
             sample = to_float(torch.from_numpy(given.first_tiles(SAMPLE_ROWS)))
             settings = spec.encoder.settings_for(training, preprocessing, sample)

@@ -1,6 +1,6 @@
 """How normal images fare under scorers that have not seen them. A model keeps this, to recalibrate without them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +39,7 @@ class Reference:
         return Reference(**join([vars(self), vars(other) | {"image": other.image + self.image_count}]))
 
 
-def measure(parts: Iterable[tuple[Scorer[Any], Sequence[Embedded]]]) -> Reference:
+def measure(parts: Iterable[tuple[Scorer[Any], Iterable[Embedded]]]) -> Reference:
     """Score each part's images with its scorer. The images are numbered in the order given."""
     blocks: list[Features] = []
     tile_counts = []

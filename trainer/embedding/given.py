@@ -19,7 +19,7 @@ from coreshift.storage.prefetch import prefetch
 from coreshift.trainer.embedding.encode import Embedded, Embedder, in_batches, split_by_image
 
 DECODED_AHEAD = 32  # images
-KEPT_BYTES = 500_000_000  # of a set's tiles, between decoding and embedding
+KEPT_BYTES = 250_000_000  # of a set's tiles, between decoding and embedding
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def fit_run(run: Run, features: StoredFeatures, settings: Settings, rate: float)
         run.detector, run.settings, settings, run.preprocessing, run.precision, run.seed, rate, store.digest
     )
     training, calibration = (features.images(store, name) for name in ("train", "calibration"))
-    held_out = list(calibration) if run.spec.is_trained else None
+    held_out = calibration if run.spec.is_trained else None
     embedder = Embedder(run.load_encoder(), run.hardware)
     images = training if run.spec.is_trained else chain(training, calibration)
     return fit_model(run.spec, card, embedder, images, held_out, training_rows(store)).model

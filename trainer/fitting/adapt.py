@@ -46,7 +46,7 @@ def adapt(model: Model, images: Iterable[Embedded], rows: int, digest: str) -> F
     reference = normals.cross_fitted(scorer.adapted, maps)
     fusion, scores = fit_fusion(scorer.heads, reference, model.memory.lessons, model.memory.home_reference)
     is_stray = find_strays(fusion, scores, STRAY_DEVIATIONS, MOST_STRAYS)
-    strays = [image for image, stray in zip(normals.held, is_stray, strict=True) if stray]
+    strays = normals.held.where(is_stray)
     if strays:
         normals, maps = normals.without(strays), MapSample(model.embedder)
         reference = normals.cross_fitted(scorer.adapted, maps)

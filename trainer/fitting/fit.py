@@ -1,8 +1,9 @@
 """Fit a scorer to embedded normal images, and calibrate it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from coreshift.trainer.calibration.reference import MapSample, measure
 from coreshift.trainer.detectors import DetectorSpec
 from coreshift.trainer.detectors.base.registry import find_detector
 from coreshift.trainer.embedding.encode import Embedded, Embedder
+from coreshift.trainer.embedding.shelf import Shelf
 from coreshift.trainer.fitting.normals import MAPPED_IMAGES, MOST_HELD, Normals
 from coreshift.trainer.memory import MOST_THUMBNAILS, Memory, Site, Thumbnails
 from coreshift.trainer.model import FORMAT, Card, Model
@@ -69,7 +71,7 @@ def fit_model(
     card: Card,
     embedder: Embedder,
     training: Iterable[Embedded],
-    held_out: Sequence[Embedded] | None,
+    held_out: Iterable[Embedded] | None,
     rows: int,
     keep_thumbnails: bool = True,
 ) -> Fitted:
@@ -80,23 +82,21 @@ def fit_model(
     normals = Normals.collect(embedder, training, card.seed, rows, needed, most_held)
     scorer = fit(normals.features)
 
-    calibrating: Sequence[Embedded] = []
+    calibrating = Shelf.of(held_out or ()).distinct()
     reference, maps = None, MapSample(embedder)
-    if held_out:
-        calibrating = list({image.copies: image for image in held_out}.values())
+    if calibrating:
         reference = measure([(scorer, calibrating)])
     elif held_out is None and len(set(normals.row_folds)) > 2:
         calibrating = normals.held
         reference = normals.cross_fitted(fit, maps)
 
-    fusion, calibration, strays = Fusion.identity(scorer.heads), torch.empty(0), []
+    fusion, calibration, strays = Fusion.identity(scorer.heads), torch.empty(0), Shelf()
     if reference:
         is_stray = find_strays(*fit_fusion(scorer.heads, reference), STRAY_DEVIATIONS, MOST_STRAYS)
-        strays = [image for image, stray in zip(calibrating, is_stray, strict=True) if stray]
-        if held_out:
+        strays = calibrating.where(is_stray)
+        if held_out is not None:
             reference = reference.of_images(~is_stray)
-            kept = [image for image, stray in zip(calibrating, is_stray, strict=True) if not stray]
-            maps.add(scorer, kept[:MAPPED_IMAGES])
+            maps.add(scorer, islice(calibrating.where(~is_stray), MAPPED_IMAGES))
         elif strays:
             normals, maps = normals.without(strays), MapSample(embedder)
             scorer = fit(normals.features)
@@ -122,6 +122,6 @@ def find_strays(fusion: Fusion, scores: Tensor, deviations: float, most: float) 
     return scores > max(middle + deviations * deviation, highest_kept)
 
 
-def with_strays(model: Model, strays: Sequence[Embedded]) -> Fitted:
+def with_strays(model: Model, strays: Iterable[Embedded]) -> Fitted:
     scores = {image.name: float(model.scores([image])) for image in strays}
     return Fitted(model, dict(sorted(scores.items(), key=lambda item: -item[1])))

@@ -1,7 +1,8 @@
 """A set of normal images in bounded memory, and their scores under scorers that have not seen them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from coreshift.trainer.calibration.reference import MapSample, Reference, measur
 from coreshift.trainer.detectors import Features, Scorer
 from coreshift.trainer.detectors.base.features import join, take
 from coreshift.trainer.embedding.encode import Embedded, Embedder
+from coreshift.trainer.embedding.shelf import Shelf
 
 FOLDS = 10
 MOST_HELD, MOST_HELD_BYTES = 5000, 1e9  # of the images that calibrate, unless the rate needs more
@@ -22,7 +24,7 @@ class Normals:
     features: Features  # condensed, of every image
     row_copies: list[str]  # each row's group of copies
     row_folds: list[int]
-    held: list[Embedded]  # distinct images with all their features, fold by fold
+    held: Shelf  # distinct images with all their features, fold by fold
     held_folds: list[int]
 
     @classmethod
@@ -32,8 +34,8 @@ class Normals:
         """Read a stream of images that have `rows` tiles in all. At least `needed` are held, if there are so many."""
         blocks, parts, row_copies, row_folds = [], [], [], []
         folds: dict[str, int] = {}
-        held: dict[str, Embedded] = {}
-        held_bytes = 0
+        held = Shelf()
+        held_folds: dict[str, int] = {}  # by group of copies
         for image in images:
             parts.append(embedder.condense(image, seed, rows))
             if len(parts) == JOINED_TOGETHER:
@@ -41,23 +43,23 @@ class Normals:
                 parts.clear()
             row_copies += [image.copies] * len(image.tiles)
             row_folds += [folds.setdefault(image.group, len(folds) % FOLDS)] * len(image.tiles)
-            has_room = len(held) < needed or (len(held) < most and held_bytes < MOST_HELD_BYTES)
-            if has_room and image.copies not in held:
-                held[image.copies] = image
-                held_bytes += image.tiles.nbytes + sum(values.nbytes for values in image.features.values())
-        by_fold = sorted(held.values(), key=lambda image: folds[image.group])
-        return cls(join(blocks + parts), row_copies, row_folds, by_fold, [folds[image.group] for image in by_fold])
+            has_room = len(held) < needed or (len(held) < most and held.keeper.total_bytes < MOST_HELD_BYTES)
+            if has_room and image.copies not in held_folds:
+                held.add(image)
+                held_folds[image.copies] = folds[image.group]
+        by_fold = held.at(sorted(range(len(held)), key=lambda place: held_folds[held.copies[place]]))
+        return cls(join(blocks + parts), row_copies, row_folds, by_fold, sorted(held_folds.values()))
 
-    def without(self, strays: Collection[Embedded]) -> Normals:
+    def without(self, strays: Shelf) -> Normals:
         """The set less these images and their copies."""
-        names = {image.copies for image in strays}
+        names = set(strays.copies)
         rows = [row for row, name in enumerate(self.row_copies) if name not in names]
-        kept = [index for index, image in enumerate(self.held) if image.copies not in names]
+        kept = [index for index, name in enumerate(self.held.copies) if name not in names]
         return Normals(
             take(self.features, torch.tensor(rows)),
             [self.row_copies[row] for row in rows],
             [self.row_folds[row] for row in rows],
-            [self.held[index] for index in kept],
+            self.held.at(kept),
             [self.held_folds[index] for index in kept],
         )
 
@@ -65,12 +67,12 @@ class Normals:
         """Score each held image with a scorer that has seen nothing of its group. Needs two groups or more."""
         folds = torch.tensor(self.row_folds)
 
-        def parts() -> Iterator[tuple[Scorer[Any], Sequence[Embedded]]]:
+        def parts() -> Iterator[tuple[Scorer[Any], Shelf]]:
             for fold in sorted(set(self.held_folds)):
                 scorer = fit(take(self.features, folds != fold))
-                images = [image for image, own in zip(self.held, self.held_folds, strict=True) if own == fold]
+                images = self.held.where(own == fold for own in self.held_folds)
                 if maps:
-                    maps.add(scorer, images[: MAPPED_IMAGES // FOLDS])
+                    maps.add(scorer, islice(images, MAPPED_IMAGES // FOLDS))
                 yield scorer, images
 
         return measure(parts())
