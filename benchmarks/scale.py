@@ -96,9 +96,18 @@ def _usages(count: int) -> dict[str, Usage]:
     normal = project(count, 64, SMALL)
     run("coreshift", "stage", "code")
     usages = {f"`{name}`": _usage("stage", name, *arguments) for name, arguments in STAGES.items()}
-    folder = scratch.folder_of("images", sorted(normal.iterdir())[: count // FEWER_FOR_COMMANDS])
-    usages["`coreshift fit`"] = _usage("fit", folder, "--out", f"data/model-{count}")
-    usages["`coreshift predict`"] = _usage("predict", f"data/model-{COUNT}", folder, "--out", "data/ours.csv")
+    files, few = sorted(normal.iterdir()), count // FEWER_FOR_COMMANDS
+    seen, unseen = scratch.folder_of("images", files[:few]), files[few : 2 * few]
+    halves = scratch.folder_of("unseen/good", unseen[::2]), scratch.folder_of("unseen/bad", unseen[1::2])
+    model = f"data/model-{COUNT}"
+    for command, *arguments in (
+        ("fit", seen, "--out", f"data/model-{count}"),
+        ("predict", model, "data/unseen", "--out", "data/ours.csv"),
+        ("adapt", model, "data/unseen", "--out", "data/adapted"),
+        ("update", model, "--normal", "data/unseen", "--out", "data/updated"),
+        ("evaluate", model, "--normal", halves[0], "--novel", halves[1], "--out", "data/evaluated"),
+    ):
+        usages[f"`coreshift {command}`"] = _usage(command, *arguments)
     return usages
 
 
