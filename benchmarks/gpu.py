@@ -18,11 +18,11 @@ import scratch
 import stage_speed
 import timm
 import torch
-from doc_tables import Row, as_markdown
+from doc_tables import as_markdown
 from peer_runs import Peers
 from PIL import Image
 from safetensors.torch import save_file
-from timing import HEADER, Compared, by_turns, seconds_of
+from timing import HEADER, RUNS, Compared, by_turns, seconds_of
 
 from coreshift import Detector
 from coreshift.config.images import Backbone
@@ -82,19 +82,20 @@ def busy_share(detector: Detector, files: list[Path]) -> float:
         return mean(map(float, sampler.communicate()[0].split())) / 100
 
 
-def timings(files: list[Path]) -> Iterator[Row]:
-    cores = f"The same on {torch.get_num_threads()} cores"
+def comparisons(runs: int = RUNS) -> Iterator[Compared]:
+    """The GPU beside this machine's CPU, and CTS beside a plain loop on the GPU."""
+    files, cores = pictures(TIMED_PREDICT), f"The same on {torch.get_num_threads()} cores"
     gpu, cpu = (Detector(settings=settings_for("core", device)) for device in ("cuda", "cpu"))
-    fitting = by_turns(*(partial(seconds_of, each.fit, files[:TIMED_FIT]) for each in (gpu, cpu)))
-    yield Compared(f"`Detector.fit`, {TIMED_FIT} images", cores, *fitting).row
-    scoring = by_turns(*(partial(seconds_of, each.score, files) for each in (gpu, cpu)))
-    yield Compared(f"`Detector.score`, {len(files)} images", cores, *scoring).row
+    fitting = by_turns(*(partial(seconds_of, each.fit, files[:TIMED_FIT]) for each in (gpu, cpu)), runs=runs)
+    yield Compared(f"`Detector.fit`, {TIMED_FIT} images", cores, *fitting)
+    scoring = by_turns(*(partial(seconds_of, each.score, files) for each in (gpu, cpu)), runs=runs)
+    yield Compared(f"`Detector.score`, {len(files)} images", cores, *scoring)
     print(f"The GPU is busy {busy_share(gpu, files):.0%} of the time in `Detector.score`.")
 
     weights = random_weights(str(stage_speed.TRAINED["cts"]["backbone"]))
     cts = stage_speed.TRAINED["cts"] | {"weights": weights, "max_steps": TIMED_STEPS}
     stage_speed.store(files[:128], "cuda", {"train.cts": cts, "saliency.weights": weights})
-    yield stage_speed.training(Peers(Path(sys.executable), "cuda"), "cts", TIMED_STEPS).row
+    yield stage_speed.training(Peers(Path(sys.executable), "cuda"), "cts", TIMED_STEPS, runs)
 
 
 def main() -> None:
@@ -102,13 +103,13 @@ def main() -> None:
         raise SystemExit("torch finds no CUDA GPU here.")
     scratch.use_own_commands()
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        files = pictures(TIMED_PREDICT)
+        files = pictures(FITTED + COMPARED)
         found = {name: {each: disagreement(name, each, files) for each in TOLERANCES} for name in BUILT_IN}
         rows = [
             [f"`{name}`", *(f"{each:.4%}" for each in by_precision.values())] for name, by_precision in found.items()
         ]
         print(torch.cuda.get_device_name(), as_markdown(["Detector", "In fp32", "By default"], rows), sep="\n")
-        print(as_markdown(HEADER, list(timings(files))))
+        print(as_markdown(HEADER, [compared.row for compared in comparisons(runs=1)]))
     if failed := [name for name in found if any(not found[name][each] < TOLERANCES[each] for each in TOLERANCES)]:
         raise SystemExit(f"The GPU's scores differ from the CPU's for {', '.join(failed)}.")
 

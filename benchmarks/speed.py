@@ -12,9 +12,11 @@ from typing import Any
 from unittest.mock import patch
 
 import detector_speed
+import gpu
 import scale
 import scratch
 import stage_speed
+import torch
 from doc_tables import Row, update_table
 from peer_runs import Peers, peers_python
 from scratch import photographs, run
@@ -73,6 +75,7 @@ def idle(device: str) -> Iterator[Row]:
 
 OVERHEADS = {"waiting": waiting, "idle": idle}
 SCALING = {"rebuilds": scale.rebuilds, "growth": scale.growth}
+GPU = "gpu"
 
 
 def measure(name: str, device: str) -> None:
@@ -83,6 +86,8 @@ def measure(name: str, device: str) -> None:
             update_table(PAGE, f"comparisons {hardware}", HEADER, [compared.row], keys=2)
     elif name in OVERHEADS:
         update_table(PAGE, f"overheads {hardware}", ["What", "Measured"], list(OVERHEADS[name](device)), keys=1)
+    elif name == GPU:
+        update_table(PAGE, GPU, HEADER, [compared.row for compared in gpu.comparisons()], keys=2)
     else:
         header, *rows = SCALING[name]()
         update_table(PAGE, name, header, rows, keys=1)
@@ -91,7 +96,7 @@ def measure(name: str, device: str) -> None:
 def main() -> None:
     parser = scratch.parser(__doc__, "speed")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    options = scratch.enter(parser, [*COMPARISONS, *OVERHEADS, *SCALING])
+    options = scratch.enter(parser, [*COMPARISONS, *OVERHEADS, *SCALING, *([GPU] if torch.cuda.is_available() else [])])
     failures = []
     for name in options.names:
         print(f"Measuring {name}, from {time.strftime('%H:%M')}.", flush=True)

@@ -12,7 +12,7 @@ import scratch
 import torch
 from peer_runs import Peers
 from scratch import RAW, bottles, folder_of, photographs, run, stages
-from timing import Compared, by_turns
+from timing import RUNS, Compared, by_turns
 
 from coreshift.config.params import load
 from coreshift.pipeline.shifts.sam import load_sam
@@ -107,12 +107,13 @@ def steps(peers: Peers, detector: str) -> Iterator[Compared]:
         yield training(peers, detector, count)
 
 
-def training(peers: Peers, detector: str, count: int) -> Compared:
+def training(peers: Peers, detector: str, count: int, runs: int = RUNS) -> Compared:
     """On the images of `store`, whose settings give this number of steps."""
     if detector == "cts":
         stages("bench", "saliency", "aood")
     timings = by_turns(
         lambda: run("coreshift", "stage", "train", "bench", detector, 0),
         partial(peers.run, "torch", detector, count, IMAGES, peers.device),
+        runs=runs,
     )
     return Compared(f"{detector.upper()}, {count} steps", "A plain loop", *timings)

@@ -33,10 +33,10 @@ class Compared(NamedTuple):
 HEADER = ["Work", "Peer", "coreshift", "The peer", "Ratio"]
 
 
-def by_turns(*sides: Callable[[], float]) -> list[Timing]:
+def by_turns(*sides: Callable[[], float], runs: int = RUNS) -> list[Timing]:
     """Each side does its work, and returns the seconds that it took."""
     times: list[list[float]] = [[] for _ in sides]
-    for _ in range(RUNS):
+    for _ in range(runs):
         for side, seconds in zip(sides, times, strict=True):
             if not seconds or seconds[0] < LONG_SECONDS:
                 seconds.append(side())
