@@ -1,6 +1,5 @@
 """How the Hugging Face client behaves while it fetches pretrained weights."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,11 +8,11 @@ LONGEST_WAIT = 24 * 3600  # seconds. People set far more to mean "never", which 
 
 @contextmanager
 def hub_settings() -> Iterator[None]:
-    """Ask the hub for files and nothing else. The caller's own settings hold again afterwards."""
+    """Ask the hub for files and nothing else. The caller's own timeouts and telemetry hold again afterwards."""
     from huggingface_hub import constants
+    from huggingface_hub.utils import logging
 
-    # The client otherwise advertises accounts and reports each retry. Importing it sets this level anew.
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    logging.set_verbosity(logging.ERROR)  # or the client advertises accounts and reports each retry
     settings = vars(constants)
     ours = {name: min(settings[name], LONGEST_WAIT) for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT")}
     ours["HF_HUB_DISABLE_TELEMETRY"] = True
