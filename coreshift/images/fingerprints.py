@@ -1,8 +1,5 @@
 """What is compared of an image to find its copies: a thumbnail, its texture and its noise."""
 
-import io
-import tempfile
-import weakref
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import batched
@@ -14,6 +11,7 @@ from PIL import Image
 
 from coreshift.images.decode import Decoded
 from coreshift.storage.hashing import array_digest, digest
+from coreshift.storage.temporary import temporary_file
 
 Matrix = NDArray[Any]
 Fingerprint = dict[str, Matrix]
@@ -55,9 +53,7 @@ class Fingerprints:
     """Fingerprints by key, in a temporary file: those of a large set would take gigabytes of memory."""
 
     def __init__(self) -> None:
-        raw = tempfile.TemporaryFile("w+b", buffering=0)  # noqa: SIM115
-        self._file = io.BufferedRandom(raw, THUMBNAIL_SIDE**2)  # a small buffer, since each read fills it
-        weakref.finalize(self, raw.close)  # with no last write, which a full disk would refuse
+        self._file = temporary_file(self, THUMBNAIL_SIDE**2)  # a small buffer, since each read fills it
         self._places: dict[str, int] = {}
         self._textured: set[str] = set()  # those whose texture has taken the place of `small`
 

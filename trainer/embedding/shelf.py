@@ -1,8 +1,6 @@
 """Embedded images that are needed again later: the first ones in memory, and the rest in a temporary file."""
 
 import os
-import tempfile
-import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,6 +9,7 @@ from typing import BinaryIO, NamedTuple
 import torch
 from safetensors.torch import load
 
+from coreshift.storage.temporary import temporary_file
 from coreshift.storage.tensors import to_bytes
 from coreshift.trainer.detectors.base.features import moved
 from coreshift.trainer.embedding.encode import Embedded
@@ -36,9 +35,7 @@ class Keeper:
 
     @cached_property
     def file(self) -> BinaryIO:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, file.raw.close)  # with no last write, which a full disk would refuse
-        return file
+        return temporary_file(self)
 
     def put(self, image: Embedded) -> Embedded | Filed:
         self.total_bytes += image.tiles.nbytes + sum(values.nbytes for values in image.features.values())
@@ -63,7 +60,6 @@ class Shelf:
     """Images in order, without their augmented features. Iterating gives one at a time."""
 
     entries: list[Embedded | Filed] = field(default_factory=list)
-    copies: list[str] = field(default_factory=list)  # each image's group of copies
     keeper: Keeper = field(default_factory=Keeper)
 
     @classmethod
@@ -75,7 +71,11 @@ class Shelf:
 
     def add(self, image: Embedded) -> None:
         self.entries.append(self.keeper.put(replace(image, augmented={})))
-        self.copies.append(image.copies)
+
+    @property
+    def copies(self) -> list[str]:
+        """Each image's group of copies, without reading the file."""
+        return [(entry.rest if isinstance(entry, Filed) else entry).copies for entry in self.entries]
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -85,8 +85,7 @@ class Shelf:
 
     def at(self, places: Iterable[int]) -> Shelf:
         """The images at these places, in that order."""
-        places = list(places)
-        return Shelf([self.entries[place] for place in places], [self.copies[place] for place in places], self.keeper)
+        return Shelf([self.entries[place] for place in places], self.keeper)
 
     def where(self, chosen: Iterable[object]) -> Shelf:
         """The images for which `chosen` is true."""

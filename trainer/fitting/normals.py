@@ -47,8 +47,9 @@ class Normals:
             if has_room and image.copies not in held_folds:
                 held.add(image)
                 held_folds[image.copies] = folds[image.group]
-        by_fold = held.at(sorted(range(len(held)), key=lambda place: held_folds[held.copies[place]]))
-        return cls(join(blocks + parts), row_copies, row_folds, by_fold, sorted(held_folds.values()))
+        own_folds = list(held_folds.values())
+        by_fold = held.at(sorted(range(len(held)), key=lambda place: own_folds[place]))
+        return cls(join(blocks + parts), row_copies, row_folds, by_fold, sorted(own_folds))
 
     def without(self, strays: Shelf) -> Normals:
         """The set less these images and their copies."""
