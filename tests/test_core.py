@@ -12,6 +12,7 @@ from sklearn.datasets import load_sample_image
 from sklearn.metrics import roc_auc_score
 
 from coreshift import Detector
+from coreshift.config.images import Preprocessing
 from coreshift.images.inputs import named_images
 from coreshift.nn.backbones import to_float
 from coreshift.nn.devices import Hardware
@@ -159,3 +160,11 @@ def test_an_images_views_and_blemishes_do_not_depend_on_its_place_in_the_batch(t
     tiles, order = np.stack([shape(seed) for seed in range(48)]), np.random.default_rng(0).permutation(48)
     plain, shuffled = (embedder.augment(each, seed=0, count=32) for each in (tiles, tiles[order]))
     torch.testing.assert_close(shuffled, take(plain, order), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("defects", (448, 25, 16)), ("lesions", (224, 100, 64))])
+def test_tiles_of_twice_the_side_get_a_quarter_of_the_views_and_blemishes_and_a_clone_no_fewer(kind, expected):
+    preprocessing, sample = Preprocessing(size=448, looking_for=kind), torch.zeros(1, 3, 448, 448)
+    settings = CoreEncoder.settings_for(CoreTraining(), preprocessing, sample)
+    assert (settings.size, settings.view_budget, settings.blemish_budget) == expected
+    assert CoreEncoder.settings_for(settings, preprocessing, sample) == settings

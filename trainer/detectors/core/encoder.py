@@ -47,7 +47,9 @@ class CoreEncoder(Encoder[CoreTraining]):
         if silhouette is None:
             may_zoom = "scale" not in settings.not_style and preprocessing.looking_for != "defects"
             silhouette = may_zoom and focus.show_small_objects(sample)
-        return settings.model_copy(update={"size": size, "silhouette": silhouette})
+        cost = (size / settings.size) ** 2  # of a pass at the raised size
+        budgets = {name: math.ceil(getattr(settings, name) / cost) for name in ("view_budget", "blemish_budget")}
+        return settings.model_copy(update={"size": size, "silhouette": silhouette, **budgets})
 
     def encode(self, pixels: Tensor) -> Features:
         pixels = resize(pixels, self.settings.size)

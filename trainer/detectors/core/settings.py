@@ -13,7 +13,7 @@ Shrinkage = Annotated[float, Field(gt=0, le=1)]
 
 class CoreTraining(Backbone):
     backbone: str = "vit_small_patch14_dinov2.lvd142m"
-    size: Side = 224  # at least; `defects` raises it to the tiles' size
+    size: Side = 224  # `defects` raises it to the tiles' size, and cuts the views' and blemishes' budgets to match
     not_style: tuple[Literal["colour", "scale"], ...] = ()  # what must count as novel even for the whole image
     early_depth: Depth = 5 / 12  # with `middle_depth`, the blocks whose patches are scored
     middle_depth: Depth = 8 / 12
