@@ -110,6 +110,13 @@ def test_overlays_keep_each_images_geometry_and_name(model):
     assert sizes == {"maps/x/a.jpg.png": (50, 120), "maps/x/a.png.png": (30, 40), "maps/y/a.png.png": (70, 20)}
 
 
+def test_an_overlay_takes_no_colour_profile_from_a_gray_original(model):
+    save("x/a.png", picture(1).convert("L"), icc_profile=b"a profile for gray")
+    assert main(["predict", "model", "x", "--heatmaps", "maps"]) == 0
+    assert "icc_profile" in Image.open("x/a.png").info
+    assert "icc_profile" not in Image.open("maps/a.png.png").info
+
+
 def test_a_new_site_is_reported_as_drift_until_the_model_is_adapted(model, capsys):
     fill_shapes("home", 30, start=100)
     fill_shapes("site", 25, start=200, ground=(20, 90, 160))

@@ -3,8 +3,9 @@
 import io
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, BinaryIO
@@ -37,28 +38,19 @@ class Decoded:
 
 def decode(source: ImageLike, preprocessing: Preprocessing) -> Decoded:
     """Decode in full, so that a file, its array and the ONNX graph all give the same tiles."""
-    raster = read_raster(source)
-    image = Image.fromarray(levels.to_8_bits(raster, preprocessing))
+    found = _read(source, common.unless_plain)
+    if isinstance(found, Raster):
+        image, encoding = Image.fromarray(levels.to_8_bits(found, preprocessing)), found.encoding
+    else:
+        image, encoding = found, common.encoding_of(found)
     image = image if image.mode == "RGB" else image.convert("RGB")
     boxes = tile_boxes(image.size, preprocessing)
-    return Decoded(image, cut_tiles(image, boxes, preprocessing.size), raster.encoding)
+    return Decoded(image, cut_tiles(image, boxes, preprocessing.size), encoding)
 
 
 def read_raster(source: ImageLike) -> Raster:
     """Read a file by its content, whatever its extension. Raises `UnreadableImageError` with the cause."""
-    try:
-        if isinstance(source, np.ndarray):
-            return from_array(source)
-        if isinstance(source, Image.Image):
-            return common.from_pillow(source)
-        if not isinstance(source, bytes | str | os.PathLike):
-            raise UnreadableImageError(f"a {type(source).__name__} is not a path, an image, an array or a tensor")
-        with io.BytesIO(source) if isinstance(source, bytes) else _open(Path(source)) as file:
-            return _read_file(file)
-    except UnreadableImageError:
-        raise
-    except Exception as error:  # decoders raise many kinds of error on damaged files
-        raise UnreadableImageError(getattr(error, "strerror", None) or f"it is damaged: {error}") from error
+    return _read(source, common.from_pillow)
 
 
 def content_digest(source: ImageLike) -> str:
@@ -82,25 +74,50 @@ def measure_preprocessing(training: Iterable[tuple[str, ImageLike]], given: Prep
     """
     by_hash = dict(training)
     sample = [by_hash[key] for key in sorted(by_hash)[:MEASURED_IMAGES]]
+    needs_sides = given.looking_for == "defects"
+    measure = partial(_measure, needs_side=needs_sides)
     extents, short_sides = defaultdict(list), []
-    for kind, extent, short_side in filter(None, prefetch(_measure, sample, ahead=4)):
+    for kind, extent, short_side in filter(None, prefetch(measure, sample, ahead=4)):
         short_sides.append(short_side)
         if extent:
             extents[kind].append(extent)
     measured: dict[str, Any] = {"ranges": {kind: levels.common_range(kind, extents[kind]) for kind in sorted(extents)}}
-    if given.looking_for == "defects" and short_sides:
+    if needs_sides and short_sides:
         size, across = sharp_tiling(given.crop or median(short_sides), given.size)
         measured |= {"size": size, "tiles": given.tiles and across}
     return Preprocessing.model_validate(given.model_dump() | measured)
 
 
-def _measure(source: ImageLike) -> tuple[str, ValueRange | None, int] | None:
+def _measure(source: ImageLike, needs_side: bool) -> tuple[str, ValueRange | None, int] | None:
     """An image's kind, the extent of its values if it declares no range, and its shorter side."""
+
+    def if_telling(image: Image.Image) -> Raster | None:
+        return common.from_pillow(image) if needs_side or common.is_deep(image) else None
+
     try:
-        raster = read_raster(source)
+        if (raster := _read(source, if_telling)) is None:
+            return None
         return raster.kind, None if raster.declared else levels.extent(raster), min(raster.values.shape[:2])
     except UnreadableImageError:
         return None  # it is named when it is decoded
+
+
+def _read[Taken](source: ImageLike, take: Callable[[Image.Image], Taken]) -> Raster | Taken:
+    """`take` gets the images that Pillow reads, while their file is open."""
+    try:
+        if isinstance(source, np.ndarray):
+            return from_array(source)
+        if isinstance(source, Image.Image):
+            return take(source)
+        if not isinstance(source, bytes | str | os.PathLike):
+            raise UnreadableImageError(f"a {type(source).__name__} is not a path, an image, an array or a tensor")
+        with io.BytesIO(source) if isinstance(source, bytes) else _open(Path(source)) as file:
+            found = _read_file(file)
+            return found if isinstance(found, Raster) else take(found)
+    except UnreadableImageError:
+        raise
+    except Exception as error:  # decoders raise many kinds of error on damaged files
+        raise UnreadableImageError(getattr(error, "strerror", None) or f"it is damaged: {error}") from error
 
 
 def _open(path: Path) -> BinaryIO:
@@ -113,7 +130,7 @@ def _open(path: Path) -> BinaryIO:
     return path.open("rb")
 
 
-def _read_file(file: BinaryIO) -> Raster:
+def _read_file(file: BinaryIO) -> Raster | Image.Image:
     header = file.read(dicom.HEADER_BYTES)
     file.seek(0)
     if dicom.is_dicom(header):

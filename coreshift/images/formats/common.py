@@ -25,14 +25,15 @@ HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"
 PNG_DEPTH_OFFSET = 24
 
 
-def read_common(file: BinaryIO, header: bytes) -> Raster:
+def read_common(file: BinaryIO, header: bytes) -> Raster | Image.Image:
+    """An image of Pillow's is not decoded yet, and needs the file open until it is."""
     image = _open(file, header)
     check_size(*image.size)
     if image.format != "MPO":  # a camera's JPEG with a preview or a depth map behind it
         check_frames(getattr(image, "n_frames", 1))
     is_deep_png = image.format == "PNG" and header[PNG_DEPTH_OFFSET] == 16
     if not (is_deep_png or image.format == "JPEG2000"):
-        return from_pillow(image)
+        return image
     import imagecodecs  # Pillow keeps only the high byte of deep colour, which turns 12-bit data black
 
     orientation = _orientation(image)
@@ -44,15 +45,29 @@ def read_common(file: BinaryIO, header: bytes) -> Raster:
 def from_pillow(image: Image.Image) -> Raster:
     image.load()
     orientation = _orientation(image)
-    encoding = str(getattr(image, "quantization", ""))
-    if image.mode.startswith(("I", "F")):
+    if is_deep(image):
         values = np.asarray(image)
         if image.mode == "I" and image.format in ("PNG", "PPM"):  # Pillow widens their 16 bits to 32
             values = values.astype(np.uint16)
     else:
         mode = "RGBA" if image.has_transparency_data else "RGB"
         values = np.asarray(image if image.mode == mode else image.convert(mode))
-    return upright(replace(from_array(values), encoding=encoding), orientation)
+    return upright(replace(from_array(values), encoding=encoding_of(image)), orientation)
+
+
+def unless_plain(image: Image.Image) -> Raster | Image.Image:
+    """Leave an upright, opaque 8-bit image with Pillow. To an array and back takes nearly as long as decoding."""
+    image.load()
+    is_opaque_8_bit = image.mode in ("RGB", "L") and not image.has_transparency_data
+    return image if is_opaque_8_bit and all(image.size) and _orientation(image) == 1 else from_pillow(image)
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def encoding_of(image: Image.Image) -> str:
+    return str(getattr(image, "quantization", ""))
 
 
 def _open(file: BinaryIO, header: bytes) -> Image.Image:
