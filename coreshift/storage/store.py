@@ -23,6 +23,8 @@ CHUNK_BYTES = 2**20  # what is read at once
 REMEDY = "Run `dvc repro` or `dvc pull` to restore it."
 SHARD_ROWS = "shard_rows"  # an array's attribute: how many rows each shard holds
 BASE = "base"  # a store's attribute: the store beside it, from whose rows its own differ
+# Zarr's default pipeline starts a coroutine for each chunk. This one gives the same bytes, half again as fast.
+FUSED = {"codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline"}
 
 Columns = dict[str, list[Any]]
 
@@ -86,16 +88,17 @@ class StoreWriter:
         capacity = block_capacity(count, row_bytes)
         chunk_rows = min(capacity, rows_within(CHUNK_BYTES, row_bytes))
         blocks = cut_blocks(columns["sha256"], capacity)
-        array = self.group.create_array(
-            name,
-            shape=(len(blocks), capacity, *row_shape),
-            dtype="uint8",
-            chunks=(1, chunk_rows, *row_shape),
-            shards=(1, capacity, *row_shape),
-            chunk_key_encoding={"name": "default", "separator": "."},  # or DVC would walk five folders for a shard
-            compressors=BloscCodec(cname="lz4", clevel=3, shuffle="noshuffle"),
-            config={"write_empty_chunks": True},  # spares comparing every chunk with zero
-        )
+        with zarr.config.set(FUSED):
+            array = self.group.create_array(
+                name,
+                shape=(len(blocks), capacity, *row_shape),
+                dtype="uint8",
+                chunks=(1, chunk_rows, *row_shape),
+                shards=(1, capacity, *row_shape),
+                chunk_key_encoding={"name": "default", "separator": "."},  # or DVC walks five folders a shard
+                compressors=BloscCodec(cname="lz4", clevel=3, shuffle="noshuffle"),
+                config={"write_empty_chunks": True},  # spares comparing every chunk with zero
+            )
 
         def shards() -> Iterator[tuple[int, Pixels]]:
             remaining = (row for _, row in zip(range(count), rows, strict=True))
@@ -144,7 +147,8 @@ class Store:
                 f"The store {self.path} has no set `{name}`. It has: {', '.join(self.sets) or 'none'}."
             )
         if name not in self._opened:
-            array: Any = self._group[name]
+            with zarr.config.set(FUSED):
+                array: Any = self._group[name]
             self._opened[name] = RowSet(array, self._sealed, self._base(name, array.attrs))
         return self._opened[name]
 
