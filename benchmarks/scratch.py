@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,10 @@ from PIL import Image
 from coreshift.app.projects import COPIED, TEMPLATE, edit_params, init
 
 RAW = Path("data/raw")
+
+
+class CommandFailed(SystemExit):
+    """Ends a benchmark without a traceback: the command has said what went wrong."""
 
 
 def parser(description: str | None, name: str) -> argparse.ArgumentParser:
@@ -99,7 +104,9 @@ def mosaics(files: Iterable[Path], side: int, grid: tuple[int, int], numbers: ra
 def run(*command: object) -> float:
     """Run a command, and return the seconds that it took."""
     began = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=True)
+    words = list(map(str, command))
+    if status := subprocess.run(words).returncode:
+        raise CommandFailed(f"`{shlex.join(words)}` ended with status {status}.")
     return time.perf_counter() - began
 
 

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
-from subprocess import CalledProcessError
 from typing import Any
 from unittest.mock import patch
 
@@ -102,7 +101,7 @@ def main() -> None:
         print(f"Measuring {name}, from {time.strftime('%H:%M')}.", flush=True)
         try:
             measure(name, options.device)
-        except CalledProcessError as error:  # the other rows are hours of work
+        except scratch.CommandFailed as error:  # the other rows are hours of work
             failures.append(f"{name} is not measured: {error}")
     if failures:
         raise SystemExit("\n".join(failures))
