@@ -7,9 +7,9 @@ import colorsys
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # its parts load on first use
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 
 from coreshift.images import Pixels
 
@@ -61,6 +61,6 @@ def _texture(name: str, side: int, unit: float, random: np.random.Generator) -> 
         pattern = (y % 4 >= 1) & ((x + 4 * (y // 4)) % 8 >= 1)
     else:
         sigma = (0.5, 3.0) if name == "grain" else (2.0, 2.0)
-        noise = gaussian_filter(random.normal(size=(side, side)), unit * np.array(sigma))
+        noise = scipy.ndimage.gaussian_filter(random.normal(size=(side, side)), unit * np.array(sigma))
         pattern = (0.5 + 0.35 * noise / noise.std()).clip(0, 1)
     return np.asarray(pattern, np.float64)

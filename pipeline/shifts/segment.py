@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from coreshift.config.pipeline import SegmentSettings
 from coreshift.images import Pixels
@@ -58,6 +57,8 @@ def build_masks(recipe: Recipe, settings: SegmentSettings, layout: Layout, worke
 
 def object_mask(background: NDArray[Any], margin: float) -> Pixels:
     """Invert, drop specks, fill holes, and widen by `margin` of the side, which keeps defects on the rim."""
+    from scipy import ndimage
+
     parts, _ = ndimage.label(~background)
     large = np.bincount(parts.ravel()) >= SPECK * parts.size
     mask = ndimage.binary_fill_holes(large[parts] & ~background)
