@@ -55,7 +55,7 @@ def tiny(tiny_weights):
         "aood.variants": 2,
         "train": {
             "precision": "fp32",
-            "core": {**vit, "most_views": 2},
+            "core": vit,
             "cts": {**cnn, "size": 32, "max_steps": 4},
             "cvt": {**vit, "epochs": 20, "max_steps": 4, "hidden": 32},
             "knn": cnn,

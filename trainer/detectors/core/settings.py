@@ -22,8 +22,8 @@ class CoreTraining(Backbone):
     silhouette: bool | None = None  # also look at a small object's enlarged outline; None decides from the images
     silhouette_weight: PositiveFloat = 4
     view_budget: PositiveInt = 100  # restyled views in all, but one to `most_views` an image
-    most_views: PositiveInt = 4
-    blemish_budget: PositiveInt = 64  # images that get a crafted blemish, on average
+    most_views: PositiveInt = 2  # of one image, and as many blemishes
+    blemish_budget: PositiveInt = 64  # crafted blemishes in all, on average
     patch_budget: PositiveInt = 24_000  # patches kept of the images, and as many of their views
 
 
