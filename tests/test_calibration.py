@@ -27,7 +27,7 @@ def cross_fitted(fit, features, groups):
         Embedded("", (4, 4), BLANK, {"encoder": row[None]}, copies=str(index), group=str(group))
         for index, (row, group) in enumerate(zip(features["encoder"], groups, strict=True))
     ]
-    return Normals.collect(embedder, images, 0, len(images), 0).cross_fitted(fit).heads[:, 0]
+    return Normals.collect(embedder, images, 0, len(images), 0).cross_fitted(KnnScorer, fit).heads[:, 0]
 
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=120), st.sampled_from([0.01, 0.05, 0.1, 0.3]))

@@ -140,12 +140,22 @@ def test_a_small_object_on_a_plain_ground_is_enlarged_whatever_its_place_and_siz
     assert [focus.show_small_objects(each) for each in (small, disc(64, 64, 45), photograph)] == [True, False, False]
 
 
-def test_patch_statistics_equal_their_definition():
+@pytest.mark.parametrize("left_out", [0, 4])
+def test_patch_statistics_equal_their_definition(left_out):
     random = np.random.default_rng(0)
-    positions = random.integers(4, size=(30, 3))
-    values = random.normal(size=(30, 3, 5)) + positions[..., None]
-    sample = {"patch_sample": values, "patch_position_sample": positions, "patch_count": [4]}
-    means, covariance = patches.patch_statistics({name: torch.tensor(each) for name, each in sample.items()})
+    positions = random.integers(4, size=(30 + left_out, 3))
+    values = random.normal(size=(*positions.shape, 5)) + positions[..., None]
+    sample = {
+        "patch_sample": values[:, :2],
+        "patch_position_sample": positions[:, :2],
+        "patch_count": [4] * len(values),
+    }
+    sample |= {"view_patch_sample": values[:, 2:], "view_patch_position_sample": positions[:, 2:]}
+    features = {name: torch.tensor(each) for name, each in sample.items()}
+    if left_out:
+        features = patches.leaving_out_patches(features)(torch.arange(len(values)) < left_out)
+    means, covariance = patches.patch_statistics(features)
+    values, positions = values[left_out:], positions[left_out:]
     expected = np.array([values[positions == at].sum(0) / ((positions == at).sum() + 2) for at in range(4)])
     offsets = (values - expected[positions]).reshape(-1, 5)
     np.testing.assert_allclose(means, expected, atol=1e-5)

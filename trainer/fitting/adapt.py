@@ -43,13 +43,13 @@ def adapt(model: Model, images: Iterable[Embedded], rows: int, digest: str) -> F
     scorer = home_scorer(model) if model.memory.site else model.scorer
 
     maps = MapSample(model.embedder)
-    reference = normals.cross_fitted(scorer.adapted, maps)
+    reference = normals.cross_fitted(type(scorer), scorer.adapted, maps)
     fusion, scores = fit_fusion(scorer.heads, reference, model.memory.lessons, model.memory.home_reference)
     is_stray = find_strays(fusion, scores, STRAY_DEVIATIONS, MOST_STRAYS)
     strays = normals.held.where(is_stray)
     if strays:
         normals, maps = normals.without(strays), MapSample(model.embedder)
-        reference = normals.cross_fitted(scorer.adapted, maps)
+        reference = normals.cross_fitted(type(scorer), scorer.adapted, maps)
 
     thumbnails = Thumbnails.of(normals.held) if home and home.thumbnails else None
     memory = replace(model.memory, site=Site(normals.features if home else {}, reference, maps.features(), thumbnails))

@@ -88,7 +88,7 @@ def fit_model(
         reference = measure([(scorer, calibrating)])
     elif held_out is None and len(set(normals.row_folds)) > 2:
         calibrating = normals.held
-        reference = normals.cross_fitted(fit, maps)
+        reference = normals.cross_fitted(spec.scorer, fit, maps)
 
     fusion, calibration, strays = Fusion.identity(scorer.heads), torch.empty(0), Shelf()
     if reference:
@@ -100,7 +100,7 @@ def fit_model(
         elif strays:
             normals, maps = normals.without(strays), MapSample(embedder)
             scorer = fit(normals.features)
-            reference = normals.cross_fitted(fit, maps)
+            reference = normals.cross_fitted(spec.scorer, fit, maps)
         fusion, calibration = fit_fusion(scorer.heads, reference)
         calibration = conformal.padded(calibration, min(needed, len(calibrating)))
 

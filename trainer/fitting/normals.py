@@ -64,13 +64,15 @@ class Normals:
             [self.held_folds[index] for index in kept],
         )
 
-    def cross_fitted(self, fit: Callable[[Features], Scorer[Any]], maps: MapSample | None = None) -> Reference:
+    def cross_fitted(
+        self, kind: type[Scorer[Any]], fit: Callable[[Features], Scorer[Any]], maps: MapSample | None = None
+    ) -> Reference:
         """Score each held image with a scorer that has seen nothing of its group. Needs two groups or more."""
-        folds = torch.tensor(self.row_folds)
+        folds, without = torch.tensor(self.row_folds), kind.leaving_out(self.features)
 
         def parts() -> Iterator[tuple[Scorer[Any], Shelf]]:
             for fold in sorted(set(self.held_folds)):
-                scorer = fit(take(self.features, folds != fold))
+                scorer = fit(without(folds == fold))
                 images = self.held.where(own == fold for own in self.held_folds)
                 if maps:
                     maps.add(scorer, islice(images, MAPPED_IMAGES // FOLDS))

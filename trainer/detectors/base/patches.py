@@ -1,15 +1,17 @@
 """A Gaussian over patch features, with a mean for each position. It needs only a sample of the training patches."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from coreshift.trainer.detectors.base.encoders import Generators
-from coreshift.trainer.detectors.base.features import Features
+from coreshift.trainer.detectors.base.features import SAMPLE, Features, take
 
 PRIOR_SAMPLES = 2  # a position's mean starts as so many samples of zero
+SAMPLE_NAMES = ("patch_sample", "view_patch_sample")  # of the images, and of any views
 
 
 def centred_patches(patches: Tensor) -> Tensor:
@@ -29,19 +31,40 @@ def sample_patches(patches: Tensor, generators: Generators, count: int, budget: 
     }
 
 
-def patch_statistics(features: Features, names: tuple[str, ...] = ("patch",)) -> tuple[Tensor, Tensor]:
-    """From the samples of these names: each position's mean (patches, d), and the covariance (d, d) around them."""
-    patches = torch.cat([features[f"{name}_sample"].flatten(0, 1) for name in names]).float()
-    positions = torch.cat([features[f"{name}_position_sample"].flatten() for name in names])
-    total = int(features["patch_count"][0])
-    sums = patches.new_zeros(total, patches.shape[1]).index_add_(0, positions, patches)
-    counts = torch.bincount(positions, minlength=total)[:, None]
+def patch_statistics(features: Features) -> tuple[Tensor, Tensor]:
+    """From all the samples: each position's mean (patches, d), and the covariance (d, d) around them."""
+    moments = features if "patch_products" in features else _moments(features)
+    counts, sums, products = (moments[name][0] for name in ("patch_tallies", "patch_sums", "patch_products"))
     means = sums / (counts + PRIOR_SAMPLES)
-    rows = patches.numpy()  # numpy sees that this product is symmetric, and takes half of it
-    around_zero = torch.from_numpy(rows.T @ rows).double()
     # A position's sum is (count + PRIOR_SAMPLES) times its mean, which gives what centring takes away.
-    taken_away = means.double().T @ ((counts + 2 * PRIOR_SAMPLES) * means.double())
-    return means, (around_zero - taken_away) / len(patches)
+    taken_away = means.T @ ((counts + 2 * PRIOR_SAMPLES) * means)
+    return means.float(), (products - taken_away) / counts.sum()
+
+
+def leaving_out_patches(features: Features) -> Callable[[Tensor], Features]:
+    """`Scorer.leaving_out` for `patch_statistics`: sum the samples once, and subtract those of the rows left out."""
+    total = _moments(features)
+    others = {name: values for name, values in features.items() if name not in SAMPLE_NAMES}
+
+    def without(rows: Tensor) -> Features:
+        left_out = _moments(take(features, rows))
+        return take(others, ~rows) | {name: total[name] - left_out[name] for name in total}
+
+    return without
+
+
+def _moments(features: Features) -> Features:
+    """As one row in float64: each position's number of samples and their sum, and the sum of all outer products."""
+    names = [name for name in SAMPLE_NAMES if name in features]
+    patches = torch.cat([features[name].flatten(0, 1) for name in names]).float()
+    positions = torch.cat([features[name.replace(SAMPLE, "_position_sample")].flatten() for name in names])
+    total = int(features["patch_count"][0])
+    moments = {
+        "patch_tallies": torch.bincount(positions, minlength=total)[:, None],
+        "patch_sums": patches.new_zeros(total, patches.shape[1]).index_add_(0, positions, patches),
+        "patch_products": patches.T @ patches,
+    }
+    return {name: values[None].double() for name, values in moments.items()}
 
 
 def log_distances(offsets: Tensor, whitener: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The second half of a detector: from features to novelty."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from coreshift.config.images import Preprocessing
 from coreshift.config.schema import Settings
-from coreshift.trainer.detectors.base.features import Features, moved, vectors
+from coreshift.trainer.detectors.base.features import Features, moved, take, vectors
 
 
 class Head(NamedTuple):
@@ -58,6 +59,11 @@ class Scorer[SettingsT: Settings](nn.Module):
         """A copy for a new site's normal images. By default, it moves their mean onto the training mean."""
         means = {name: rows.mean(0) for name, rows in vectors(site).items()}
         return self.changed({f"offset_{name}": self.get_buffer(f"mean_{name}") - mean for name, mean in means.items()})
+
+    @staticmethod
+    def leaving_out(features: Features) -> Callable[[Tensor], Features]:
+        """For cross-fitting: a function from a mask of rows to what `fit` and `adapted` need of all the others."""
+        return lambda rows: take(features, ~rows)
 
     @classmethod
     def fitted(cls, settings: SettingsT, features: Features) -> Self:

@@ -14,7 +14,7 @@ from torch.nn import functional
 from coreshift.config.images import Preprocessing
 from coreshift.trainer.detectors import Features, Scorer
 from coreshift.trainer.detectors.base.gaussians import low_rank_whitening, shrink, whiten, whitening
-from coreshift.trainer.detectors.base.patches import as_grid, log_distances, patch_statistics
+from coreshift.trainer.detectors.base.patches import as_grid, leaving_out_patches, log_distances, patch_statistics
 from coreshift.trainer.detectors.base.scorers import Head
 from coreshift.trainer.detectors.core.settings import BY_KIND, CoreScoring
 
@@ -23,6 +23,7 @@ SMALLEST_DISTANCE = 1e-5  # below this lies rounding
 
 class CoreScorer(Scorer[CoreScoring]):
     scores_on_gpu = True
+    leaving_out = staticmethod(leaving_out_patches)
     style_directions: Tensor  # (r, d): what restyling moves
     bank: Tensor  # (images and views, d), whitened and of unit length
     patch_means: Tensor  # (patches, d)
@@ -52,7 +53,7 @@ class CoreScorer(Scorer[CoreScoring]):
         self.style_directions = low_rank_whitening((views - images[:, None]).flatten(0, 1), settings.style_shrinkage)
         self.bank = self._on_sphere(torch.cat([images, views[:, 0]]))
 
-        self.patch_means, self.patch_covariance = patch_statistics(features, ("patch", "view_patch"))
+        self.patch_means, self.patch_covariance = patch_statistics(features)
         self.patch_whitener = whitening(shrink(self.patch_covariance, settings.patch_shrinkage)).float()
 
         whitener = whitening(shrink(self.patch_covariance, settings.blemish_shrinkage)).float()
