@@ -50,3 +50,13 @@ def test_marks_survive_a_reload_and_their_file_teaches_the_model(model, page, ca
     assert events == []
     assert main(["update", "model", "--labels", "labels.csv", "--out", "taught"]) == 0
     assert "Learnt 2 normal images" in capsys.readouterr().out
+
+
+def test_a_narrow_window_shows_the_catches_beside_the_false_alarms(model, page):
+    fill_shapes("good", 10, start=100)
+    save("bad/a.png", picture(0))
+    assert main(["evaluate", "model", "--normal", "good", "--novel", "bad", "--out", "results"]) == 0
+    page.set_viewport_size({"width": 800, "height": 600})
+    page.goto(Path("results/report.html").resolve().as_uri())
+    column = page.get_by_role("columnheader", name="Caught").bounding_box()
+    assert column["x"] + column["width"] <= 800
