@@ -115,6 +115,19 @@ def test_transparent_pixels_are_white_whatever_they_hide():
     assert (decode(np.dstack([COLOUR, 0 * GRAY]), SAME_SIZE) == 255).all()
 
 
+@pytest.mark.parametrize(("values", "key"), [(COLOUR, tuple(COLOUR[0, 0].tolist())), (GRAY, int(GRAY[0, 0]))])
+def test_a_colour_that_a_png_marks_as_transparent_is_white(here, values, key):
+    is_marked = (np.atleast_3d(values) == key).all(2)
+    expected = values.copy()
+    expected[is_marked] = 255
+    assert_decodes_to(save("a.png", Image.fromarray(values), transparency=key), expected)
+
+
+def test_an_empty_pillow_image_is_refused():
+    with pytest.raises(UnreadableImageError, match="shape"):
+        decode(Image.new("RGB", (0, 5)), SAME_SIZE)
+
+
 def test_a_large_jpeg_matches_its_full_decode(here):
     path = save("a.jpg", picture(2, (1600, 900)), quality=95)
     np.testing.assert_array_equal(decode(path, SAME_SIZE), decode(np.asarray(Image.open(path)), SAME_SIZE))
