@@ -384,3 +384,10 @@ def test_looking_for_defects_keeps_the_training_images_resolution(side, size, ti
     image = np.zeros((side, side + 50), np.uint8)
     assert (found := trained_on(image, size=224, looking_for="defects")).size == size
     assert (found.tiles, trained_on(image, size=224).tiles) == (tiles, 1)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
+def test_a_files_resolution_is_that_of_its_array(tmp_path, name):
+    image = picture(1).resize((350, 300))
+    file = save(tmp_path / name, image)
+    assert trained_on(file, looking_for="defects") == trained_on(np.asarray(image), looking_for="defects")

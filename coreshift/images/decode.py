@@ -5,7 +5,6 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, BinaryIO
@@ -74,30 +73,25 @@ def measure_preprocessing(training: Iterable[tuple[str, ImageLike]], given: Prep
     """
     by_hash = dict(training)
     sample = [by_hash[key] for key in sorted(by_hash)[:MEASURED_IMAGES]]
-    needs_sides = given.looking_for == "defects"
-    measure = partial(_measure, needs_side=needs_sides)
     extents, short_sides = defaultdict(list), []
-    for kind, extent, short_side in filter(None, prefetch(measure, sample, ahead=4)):
+    for short_side, kind, extent in filter(None, prefetch(_measure, sample, ahead=4)):
         short_sides.append(short_side)
         if extent:
             extents[kind].append(extent)
     measured: dict[str, Any] = {"ranges": {kind: levels.common_range(kind, extents[kind]) for kind in sorted(extents)}}
-    if needs_sides and short_sides:
+    if given.looking_for == "defects" and short_sides:
         size, across = sharp_tiling(given.crop or median(short_sides), given.size)
         measured |= {"size": size, "tiles": given.tiles and across}
     return Preprocessing.model_validate(given.model_dump() | measured)
 
 
-def _measure(source: ImageLike, needs_side: bool) -> tuple[str, ValueRange | None, int] | None:
-    """An image's kind, the extent of its values if it declares no range, and its shorter side."""
-
-    def if_telling(image: Image.Image) -> Raster | None:
-        return common.from_pillow(image) if needs_side or common.is_deep(image) else None
-
+def _measure(source: ImageLike) -> tuple[int, str, ValueRange | None] | None:
+    """An image's shorter side, its kind, and the extent of its values if it declares no range."""
     try:
-        if (raster := _read(source, if_telling)) is None:
-            return None
-        return raster.kind, None if raster.declared else levels.extent(raster), min(raster.values.shape[:2])
+        found = _read(source, lambda image: common.from_pillow(image) if common.is_deep(image) else image)
+        if not isinstance(found, Raster):
+            return min(found.size), "uint8", None  # its header says all that, so it is not decoded
+        return min(found.values.shape[:2]), found.kind, None if found.declared else levels.extent(found)
     except UnreadableImageError:
         return None  # it is named when it is decoded
 
