@@ -13,6 +13,7 @@ from coreshift.trainer.calibration.drift import find_drift
 from coreshift.trainer.calibration.fusion import Fusion
 from coreshift.trainer.detectors import Encoder, Settings
 from coreshift.trainer.detectors.base.gaussians import low_rank_whitening, whiten
+from coreshift.trainer.detectors.base.patches import sample_patches
 from coreshift.trainer.detectors.knn import KnnScorer, KnnScoring
 from coreshift.trainer.detectors.mahalanobis import MahalanobisScorer, MahalanobisScoring
 from coreshift.trainer.embedding.encode import Embedded, Embedder
@@ -71,6 +72,17 @@ def test_false_alarms_match_the_rate_at_home_and_after_adapting(fit):
 def test_cross_fitting_never_scores_an_image_against_its_own_group():
     features = {"encoder": torch.randn(30, 8).repeat(2, 1)}
     assert cross_fitted(partial(KnnScorer.fitted, KnnScoring(neighbours=1)), features, [*range(30)] * 2).min() > 1e-3
+
+
+def test_a_baseline_that_leaves_rows_out_equals_one_fitted_on_the_others():
+    torch.manual_seed(0)
+    generators = np.random.default_rng(0).spawn(30)
+    features = {"encoder": torch.randn(30, 8), **sample_patches(torch.randn(30, 4, 5), generators, 30, 90)}
+    left_out = torch.arange(30) % 5 == 0
+    found = KnnScorer.fitted(KnnScoring(), KnnScorer.leaving_out(features)(left_out))
+    expected = KnnScorer.fitted(KnnScoring(), {name: values[~left_out] for name, values in features.items()})
+    assert found.patch_means.shape == (4, 5)
+    torch.testing.assert_close(found.state_dict(), expected.state_dict(), rtol=1e-4, atol=1e-4)
 
 
 def test_the_expected_rates_interval_holds_nine_in_ten_of_real_thresholds():

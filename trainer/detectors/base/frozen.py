@@ -1,5 +1,7 @@
 """What the baselines share: a frozen backbone's pooled feature, and heat maps from its patches."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 from torch.nn import functional
 
@@ -43,8 +45,12 @@ class FrozenScorer[SettingsT: Settings](Scorer[SettingsT]):
     patch_means: Tensor  # (patches, d)
     patch_whitener: Tensor  # (d, d)
 
+    @staticmethod
+    def leaving_out(features: Features) -> Callable[[Tensor], Features]:
+        return patches.leaving_out_patches(features) if patches.has_patches(features) else Scorer.leaving_out(features)
+
     def fit(self, features: Features) -> None:
-        if "patch_sample" in features:
+        if patches.has_patches(features):
             self.patch_means, covariance = patches.patch_statistics(features)
             self.patch_whitener = whitening(shrink(covariance, PATCH_SHRINKAGE)).float()
 

@@ -31,6 +31,11 @@ def sample_patches(patches: Tensor, generators: Generators, count: int, budget: 
     }
 
 
+def has_patches(features: Features) -> bool:
+    """Whether `patch_statistics` can be taken. A baseline samples no patches at a new site."""
+    return "patch_count" in features
+
+
 def patch_statistics(features: Features) -> tuple[Tensor, Tensor]:
     """From all the samples: each position's mean (patches, d), and the covariance (d, d) around them."""
     moments = features if "patch_products" in features else _moments(features)
