@@ -34,7 +34,8 @@ def client(original):
 
 def start_upload(client, length):
     connection = socket.create_connection((client.base_url.host, client.base_url.port), timeout=10)
-    connection.sendall(f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode())
+    headers = f"Host: localhost\r\nContent-Length: {length}\r\nExpect: 100-continue"
+    connection.sendall(f"POST /predict HTTP/1.1\r\n{headers}\r\n\r\n".encode())
     return connection
 
 
@@ -64,7 +65,8 @@ def test_oversized_uploads_and_overload_are_refused_without_waiting_for_the_body
     assert client.post("/predict", content=endless).status_code == 413
     with ExitStack() as stack:
         for _ in range(server.MOST_REQUESTS):
-            stack.enter_context(start_upload(client, 10))
+            connection = stack.enter_context(start_upload(client, 10))
+            assert b" 100 " in connection.recv(100)  # the server asks for the body once the upload has a place
         assert client.get("/health").status_code == 200
         assert client.post("/predict", content=b"x").status_code == 503
     assert 422 in (client.post("/predict", content=b"x").status_code for _ in range(50))
