@@ -8,21 +8,22 @@ import pytest
 import timm
 import torch
 from pictures import fill_shapes
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from coreshift import CoreshiftError
 from coreshift.config.images import Backbone
 from coreshift.nn import kernels
 from coreshift.nn.backbones import Network
+from coreshift.nn.checkpoints import DINOV2_SMALL
 from coreshift.nn.transformer import Transformer
 
 PIXELS = torch.rand(2, 3, 112, 112, generator=torch.Generator().manual_seed(0))
 
 
-def random_backbone(name):
+def random_backbone(name, trained_at=112):
     """Every weight is random, also the gains and biases that timm starts at a constant, and exact in bf16."""
     torch.manual_seed(0)
-    state = timm.create_model(name, img_size=112).state_dict()
+    state = timm.create_model(name, img_size=trained_at).state_dict()
     noisy = {
         key: values + (0.2 if values.ndim == 1 else 0.02) * torch.randn_like(values) for key, values in state.items()
     }
@@ -45,6 +46,24 @@ def test_tokens_equal_timms_own_also_after_loading_and_pickling(here, name):
     with torch.autocast("cpu", torch.bfloat16):
         ((_, rounded),) = made(PIXELS, made.blocks_at(1))
     assert 0 < (rounded - patches).norm() / patches.norm() < 0.02
+
+
+@pytest.mark.parametrize("trained_at", [56, 112, 518])
+def test_the_default_network_is_read_without_timm_exactly_as_timm_reads_it(here, monkeypatch, trained_at):
+    settings = random_backbone(DINOV2_SMALL, trained_at)
+    torch.save(load_file(settings.weights), "weights.pth")
+    through_timm = Transformer(settings.model_copy(update={"weights": "weights.pth"}), True)
+    monkeypatch.setitem(sys.modules, "timm", None)
+    torch.testing.assert_close(Transformer(settings, True).state_dict(), through_timm.state_dict(), atol=0, rtol=0)
+
+
+def test_a_file_that_does_not_hold_the_default_network_is_refused(here):
+    state = timm.create_model(DINOV2_SMALL).state_dict()
+    save_file({name.replace("ls1", "scale"): values for name, values in state.items()}, "renamed.safetensors")
+    (here / "cut.safetensors").write_bytes((here / "renamed.safetensors").read_bytes()[:100_000])
+    for file in ("renamed.safetensors", "cut.safetensors", "missing.safetensors", "."):
+        with pytest.raises(CoreshiftError, match="Cannot load the weights"):
+            Transformer(Backbone(backbone=DINOV2_SMALL, weights=file), True)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")

@@ -1,10 +1,7 @@
-"""A frozen vision transformer for inference, which runs from its saved tensors alone.
-
-timm is needed only to fetch pretrained weights, and takes longer to import than a hundred images take to score.
-"""
+"""A frozen vision transformer for inference, which runs from its saved tensors alone, and so without timm."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,13 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from coreshift.config.images import Backbone
-from coreshift.errors import CoreshiftError
 from coreshift.nn import kernels
-from coreshift.nn.backbones import Network
+from coreshift.nn.checkpoints import GAINS, LINEAR_LAYERS, NORMS, Checkpoint, read_checkpoint
 from coreshift.nn.devices import full_precision
-
-LINEAR_LAYERS = {"qkv": "attn.qkv", "mix": "attn.proj", "widen": "mlp.fc1", "narrow": "mlp.fc2"}  # with timm's names
-NORMS, GAINS = ("norm1", "norm2"), ("ls1", "ls2")
 
 
 class Tokens(NamedTuple):
@@ -71,7 +64,7 @@ class Transformer(nn.Module):
     def __init__(self, settings: Backbone, pretrained: bool) -> None:
         super().__init__()
         if pretrained:
-            self._build(tensors_of(Network(settings, pretrained), settings.backbone))
+            self._build(tensors_of(read_checkpoint(settings)))
 
     @property
     def patch_side(self) -> int:
@@ -121,62 +114,43 @@ def layer_norm(state: Tensor, weight_and_bias: Tensor, epsilon: float) -> Tensor
     return functional.layer_norm(state, state.shape[-1:], weight_and_bias[0], weight_and_bias[1], epsilon)
 
 
-@torch.no_grad()
-def tensors_of(network: Network, name: str) -> dict[str, Tensor]:
-    """A timm network's weights, under the names that `Transformer` gives them."""
-    model = network.model
-    if not _is_plain(model):
-        raise CoreshiftError(
-            f"`{name}` is not a plain vision transformer with a class token and GELU, which `core` needs. Other "
-            "networks fit the detectors knn and mahalanobis."
-        )
-    prefix = torch.cat([token for token in (model.cls_token, model.reg_token) if token is not None], 1)
-    positions = model.pos_embed
-    if not model.no_embed_class:
+def tensors_of(checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """The weights under the names that `Transformer` gives them."""
+    state = checkpoint.state
+    prefix = torch.cat([state[token] for token in ("cls_token", "reg_token") if token in state], 1)
+    positions = state["pos_embed"]
+    if checkpoint.prefix_has_positions:
         prefix, positions = prefix + positions[:, : prefix.shape[1]], positions[:, prefix.shape[1] :]
     tensors = {
-        "mean": network.mean,
-        "std": network.std,
-        "patch_weight": model.patch_embed.proj.weight,
-        "patch_bias": _bias(model.patch_embed.proj),
+        "mean": checkpoint.mean,
+        "std": checkpoint.std,
+        "patch_weight": state["patch_embed.proj.weight"],
+        "patch_bias": _bias(state, "patch_embed.proj"),
         "prefix": prefix,
         "positions": positions.mT.unflatten(2, (math.isqrt(positions.shape[1]), -1)),
-        "outer_norms": _stacked([norm for norm in (model.norm, model.norm_pre) if isinstance(norm, nn.LayerNorm)]),
-        "heads": torch.tensor(model.blocks[0].attn.num_heads),
-        "epsilon": torch.tensor(model.norm.eps),
+        "outer_norms": _stacked(state, [norm for norm in ("norm", "norm_pre") if f"{norm}.weight" in state]),
+        "heads": torch.tensor(checkpoint.heads),
+        "epsilon": torch.tensor(checkpoint.epsilon),
     }
-    for index, block in enumerate(model.blocks):
-        gains = [getattr(block.get_submodule(gain), "gamma", torch.ones(model.embed_dim)) for gain in GAINS]
-        own = {"norms": _stacked([block.get_submodule(norm) for norm in NORMS]), "gains": torch.stack(gains)}
+    for index in range(sum(name.endswith(".attn.qkv.weight") for name in state)):
+        block = _under(f"blocks.{index}.", state)
+        gains = [block.get(f"{gain}.gamma", torch.ones(prefix.shape[2])) for gain in GAINS]
+        own = {"norms": _stacked(block, NORMS), "gains": torch.stack(gains)}
         for layer, timm_name in LINEAR_LAYERS.items():
-            linear = block.get_submodule(timm_name)
             # Rounded once and for all, so that every precision computes with the same weights.
-            own |= {f"{layer}.weight": linear.weight.bfloat16(), f"{layer}.bias": _bias(linear)}
+            own[f"{layer}.weight"] = block[f"{timm_name}.weight"].bfloat16()
+            own[f"{layer}.bias"] = _bias(block, timm_name)
         tensors |= {f"blocks.{index}.{key}": tensor for key, tensor in own.items()}
-    return {key: tensor.detach().contiguous() for key, tensor in tensors.items()}
+    # Copies, since a view would keep the whole file open.
+    return {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()}
 
 
-def _is_plain(model: Any) -> bool:
-    from timm.models import vision_transformer
-
-    if type(model) is not vision_transformer.VisionTransformer or type(model.blocks[0]) is not vision_transformer.Block:
-        return False
-    block = model.blocks[0]
-    with_weights = {name.rpartition(".")[0] for name, _ in block.named_parameters()}
-    has_usual_layers = with_weights <= {*LINEAR_LAYERS.values(), *NORMS, *GAINS}
-    has_usual_functions = type(getattr(block.mlp, "act", None)).__name__ == "GELU" and isinstance(
-        model.norm, nn.LayerNorm
-    )
-    has_usual_input = type(model.patch_embed).__name__ == "PatchEmbed" and model.cls_token is not None
-    return has_usual_layers and has_usual_functions and has_usual_input
+def _bias(state: Mapping[str, Tensor], layer: str) -> Tensor:
+    return state.get(f"{layer}.bias", torch.zeros(len(state[f"{layer}.weight"])))
 
 
-def _bias(layer: Any) -> Tensor:
-    return torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias
-
-
-def _stacked(norms: list[Any]) -> Tensor:
-    return torch.stack([torch.stack([norm.weight, _bias(norm)]) for norm in norms])
+def _stacked(state: Mapping[str, Tensor], norms: Sequence[str]) -> Tensor:
+    return torch.stack([torch.stack([state[f"{norm}.weight"], _bias(state, norm)]) for norm in norms])
 
 
 def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
