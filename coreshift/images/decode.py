@@ -115,13 +115,15 @@ def _read[Taken](source: ImageLike, take: Callable[[Image.Image], Taken]) -> Ras
 
 
 def _open(path: Path) -> BinaryIO:
+    if path.is_file():
+        return path.open("rb")
     if path.is_symlink() and not path.exists():
         raise UnreadableImageError(f"it is a link to {path.readlink()}, which is missing")
     if path.is_dir():
         raise UnreadableImageError("it is a folder that cannot be listed")
-    if path.exists() and not path.is_file():
+    if path.exists():
         raise UnreadableImageError("it is not an ordinary file")
-    return path.open("rb")
+    return path.open("rb")  # which raises the system's own reason
 
 
 def _read_file(file: BinaryIO) -> Raster | Image.Image:
