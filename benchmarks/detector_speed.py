@@ -1,22 +1,18 @@
 """`fit` and `predict` beside anomalib's detectors, through each interface."""
 
 import os
-import socket
-import subprocess
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
-import httpx
 import numpy as np
 import onnxruntime
 from peer_runs import Peers
 from PIL import Image
 from scratch import bottles, folder_of, photographs, run
+from serving import served
 from timing import Compared, by_turns, seconds_of
 
 from coreshift import Detector
@@ -25,7 +21,6 @@ PATCHCORE, DINO = "PatchCore", "AnomalyDINO"
 MODEL = "data/ours"
 SHARP_SIDE = 448
 WARM_IMAGES = 20
-SERVER_SECONDS = 60  # to start
 # PatchCore's coreset loop can grow until the system kills it. This lets glibc join the blocks that it has freed.
 WHOLE_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
 
@@ -96,10 +91,10 @@ def warm(peers: Peers) -> Iterator[Compared]:
         peers.run("runtime", runtime, f"data/{name}.onnx", folder, "data/seconds.txt")
         return float(Path("data/seconds.txt").read_text())
 
-    with _served(MODEL, peers.device) as address, httpx.Client(base_url=address, trust_env=False) as client:
+    with served(MODEL, peers.device) as post:
         ours: dict[str, Callable[[Path], object]] = {
             "Python": detector.score,
-            "the server": lambda file: client.post("/predict", content=file.read_bytes()).raise_for_status(),
+            "the server": post,
             "ONNX": lambda file: session.run(["score"], {"image": np.asarray(Image.open(file).convert("RGB"))}),
         }
         theirs = {
@@ -116,19 +111,3 @@ def warm(peers: Peers) -> Iterator[Compared]:
 def _require_models() -> None:
     if not Path(f"data/{DINO}.pt").exists():
         raise SystemExit("This uses the models that `fit` made last. Run that first.")
-
-
-@contextmanager
-def _served(model: str, device: str) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with subprocess.Popen(["coreshift", "serve", model, "--port", str(port), "--device", device]) as server:
-        try:
-            for _ in range(SERVER_SECONDS):
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(1)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()

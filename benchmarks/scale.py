@@ -95,7 +95,7 @@ def _usages(count: int) -> dict[str, Usage]:
     """The commands run `core` at its defaults, and so on fewer images than the stages."""
     normal = project(count, 64, SMALL)
     run("coreshift", "stage", "code")
-    usages = {f"`{name}`": _usage("stage", name, *arguments) for name, arguments in STAGES.items()}
+    usages = {f"`{name}`": _usage("coreshift", "stage", name, *arguments) for name, arguments in STAGES.items()}
     files, few = sorted(normal.iterdir()), count // FEWER_FOR_COMMANDS
     seen, unseen = scratch.folder_of("images", files[:few]), files[few : 2 * few]
     halves = scratch.folder_of("unseen/good", unseen[::2]), scratch.folder_of("unseen/bad", unseen[1::2])
@@ -107,11 +107,12 @@ def _usages(count: int) -> dict[str, Usage]:
         ("update", model, "--normal", "data/unseen", "--out", "data/updated"),
         ("evaluate", model, "--normal", halves[0], "--novel", halves[1], "--out", "data/evaluated"),
     ):
-        usages[f"`coreshift {command}`"] = _usage(command, *arguments)
+        usages[f"`coreshift {command}`"] = _usage("coreshift", command, *arguments)
+    usages["`coreshift serve`"] = _usage(sys.executable, Path(__file__).with_name("serving.py"), model, "data/unseen")
     return usages
 
 
-def _usage(*arguments: object) -> Usage:
+def _usage(*command: object) -> Usage:
     peak = Path("data/megabytes.txt")
-    seconds = run(sys.executable, Path(__file__).with_name("peak_memory.py"), peak, "coreshift", *arguments)
+    seconds = run(sys.executable, Path(__file__).with_name("peak_memory.py"), peak, *command)
     return Usage(seconds, float(peak.read_text()))
