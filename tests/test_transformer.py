@@ -11,10 +11,9 @@ from pictures import fill_shapes
 from safetensors.torch import load_file, save_file
 
 from coreshift import CoreshiftError
-from coreshift.config.images import Backbone
+from coreshift.config.images import DINOV2_SMALL, Backbone
 from coreshift.nn import kernels
 from coreshift.nn.backbones import Network
-from coreshift.nn.checkpoints import DINOV2_SMALL
 from coreshift.nn.transformer import Transformer
 
 PIXELS = torch.rand(2, 3, 112, 112, generator=torch.Generator().manual_seed(0))
@@ -55,6 +54,19 @@ def test_the_default_network_is_read_without_timm_exactly_as_timm_reads_it(here,
     through_timm = Transformer(settings.model_copy(update={"weights": "weights.pth"}), True)
     monkeypatch.setitem(sys.modules, "timm", None)
     torch.testing.assert_close(Transformer(settings, True).state_dict(), through_timm.state_dict(), atol=0, rtol=0)
+
+
+def test_the_default_network_is_read_from_the_hubs_cache_without_timm(here, monkeypatch):
+    from_file = Transformer(random_backbone(DINOV2_SMALL), True)
+    cached = here / "cache" / f"models--timm--{DINOV2_SMALL}"
+    for folder in ("refs", "snapshots/abc"):
+        (cached / folder).mkdir(parents=True)
+    (cached / "refs" / "main").write_text("abc")
+    (here / "weights.safetensors").rename(cached / "snapshots" / "abc" / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(here / "cache"))
+    monkeypatch.setitem(sys.modules, "timm", None)
+    from_cache = Transformer(Backbone(backbone=DINOV2_SMALL, size=112), True)
+    torch.testing.assert_close(from_cache.state_dict(), from_file.state_dict(), atol=0, rtol=0)
 
 
 def test_a_file_that_does_not_hold_the_default_network_is_refused(here):

@@ -11,6 +11,8 @@ Precision = Literal["auto", "bf16", "fp32"]
 LookingFor = Literal["anything", "objects", "defects", "lesions"]
 ValueRange = tuple[float, float]  # the values that mean black and white
 
+DINOV2_SMALL = "vit_small_patch14_dinov2.lvd142m"  # the default network of `core` and `cts`
+
 
 class Preprocessing(Settings):
     """What an image means. It is decided once for a data set, and kept with its stores and models."""

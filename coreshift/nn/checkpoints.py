@@ -5,7 +5,6 @@ embedding twenty images.
 """
 
 import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -14,14 +13,13 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from coreshift.config.images import Backbone
+from coreshift.config.images import DINOV2_SMALL, Backbone
 from coreshift.errors import CoreshiftError
 from coreshift.nn.backbones import Network
 
 LINEAR_LAYERS = {"qkv": "attn.qkv", "mix": "attn.proj", "widen": "mlp.fc1", "narrow": "mlp.fc2"}  # with timm's names
 NORMS, GAINS = ("norm1", "norm2"), ("ls1", "ls2")
 
-DINOV2_SMALL = "vit_small_patch14_dinov2.lvd142m"
 DINOV2_BLOCKS, DINOV2_HEADS, DINOV2_EPSILON = 12, 6, 1e-6
 DINOV2_PATCH_SHAPE = (384, 3, 14, 14)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -38,7 +36,6 @@ class Checkpoint(NamedTuple):
     prefix_has_positions: bool  # whether `pos_embed` starts with those of the class token and any registers
 
 
-@torch.no_grad()
 def read_checkpoint(settings: Backbone) -> Checkpoint:
     """Raises `CoreshiftError` if the weights cannot be had, or are not those of a plain transformer."""
     return _without_timm(settings) or _through_timm(settings)
@@ -49,7 +46,7 @@ def _without_timm(settings: Backbone) -> Checkpoint | None:
     if settings.backbone != DINOV2_SMALL or not (file := settings.weights or _downloaded(DINOV2_SMALL)):
         return None
     try:
-        state = {name: values.float() for name, values in load_file(Path(file)).items()}
+        state = {name: values.float() for name, values in load_file(file).items()}
     except OSError, SafetensorError:
         return None  # timm reads other formats, and names the cause if it cannot
     if state.keys() != _dinov2_names() or state["patch_embed.proj.weight"].shape != DINOV2_PATCH_SHAPE:

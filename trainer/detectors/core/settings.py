@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from coreshift.config.images import Backbone, LookingFor
+from coreshift.config.images import DINOV2_SMALL, Backbone, LookingFor
 from coreshift.config.schema import Settings, Side
 
 Depth = Annotated[float, Field(gt=0, le=1)]  # a share of the transformer's blocks
@@ -12,7 +12,7 @@ Shrinkage = Annotated[float, Field(gt=0, le=1)]
 
 
 class CoreTraining(Backbone):
-    backbone: str = "vit_small_patch14_dinov2.lvd142m"
+    backbone: str = DINOV2_SMALL
     size: Side = 224  # `defects` raises it to the tiles' size, and cuts the views' and blemishes' budgets to match
     not_style: tuple[Literal["colour", "scale"], ...] = ()  # what must count as novel even for the whole image
     early_depth: Depth = 5 / 12  # with `middle_depth`, the blocks whose patches are scored

@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from coreshift.config.images import Views
+from coreshift.config.images import DINOV2_SMALL, Views
 from coreshift.config.schema import Share, Side
 from coreshift.trainer.detectors import LoopSettings, Settings
 
 
 class CtsTraining(LoopSettings):
-    backbone: str = "vit_small_patch14_dinov2.lvd142m"
+    backbone: str = DINOV2_SMALL
     size: Side = 112
     epochs: NonNegativeInt = 200
     max_steps: PositiveInt | None = 100
