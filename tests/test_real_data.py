@@ -55,7 +55,7 @@ def test_core_keeps_its_accuracy_on_circuit_boards(real_data, here, kind, floor)
 
 
 def test_core_keeps_the_readmes_means_over_the_13_pairs(real_data, here, monkeypatch):
-    """With one seed and one draw of the labels, where the README has three and ten. It takes up to an hour."""
+    """With one seed and one draw of the labels, where the README has three and ten. It takes about an hour."""
     monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
     monkeypatch.setenv("PATH", environment()["PATH"])
     import development
