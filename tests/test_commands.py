@@ -12,11 +12,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from pictures import fill_shapes, picture, rows, save, shape
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+from coreshift import Detector
 from coreshift.app.cli import main
 from coreshift.storage.csv_files import as_text
 from coreshift.trainer.inference import export
@@ -195,6 +197,19 @@ def test_the_table_can_go_to_standard_output(model, capsys):
     assert main(["predict", "model", str(save("a.png")), "--out", "-"]) == 0
     header, row = capsys.readouterr().out.splitlines()
     assert (header, row.split(",")[0]) == ("path,score,p_value,novel", "a.png")
+
+
+@pytest.mark.parametrize("tiling", [{"tiles": 3}, {"tiles": None}, {"crop": 40}], ids=str)
+def test_the_exported_graph_keeps_the_models_tiling(model, tiling):
+    loaded = Detector.load(model).model_
+    loaded.with_card(preprocessing=loaded.card.preprocessing.model_dump() | tiling).save(Path("tiled"))
+    assert main(["export", "tiled", "--out", "model.onnx"]) == 0
+    session = onnxruntime.InferenceSession("model.onnx")
+    images = [np.asarray(picture(0, size)) for size in [(30, 30), (64, 200), (333, 50)]]
+    for image, expected in zip(images, Detector.load("tiled", "cpu").inspect(images), strict=True):
+        score, flaw_map = session.run(["score", "map"], {"image": image})
+        np.testing.assert_allclose(score, expected.score, rtol=2e-3)
+        np.testing.assert_allclose(flaw_map, expected.map, atol=0.02)
 
 
 def test_export_refuses_a_graph_that_disagrees(model, monkeypatch, capsys):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from coreshift.errors import CoreshiftError
 from coreshift.images import Pixels
 from coreshift.images.inputs import named_images
-from coreshift.images.tiles import tile_spans
+from coreshift.images.tiles import Span, tile_spans
 from coreshift.nn.devices import Hardware
 from coreshift.storage.outputs import check_replaceable, check_suffix, replacing_output
 from coreshift.trainer.calibration.conformal import p_values
@@ -41,6 +41,20 @@ def resampling(length: int, size: int) -> Tensor:
     return (weights / weights.sum(1, keepdim=True) * FRACTION + 0.5).floor() / FRACTION
 
 
+def _with_plain_sizes(span: Span) -> Span:
+    """The same span, with sizes that the tracer sees as new symbols.
+
+    It would otherwise simplify their long formulas again at every layer, which doubles the time of an export.
+    """
+
+    def plain(size: int) -> int:
+        symbol: int = torch.sym_int(torch.scalar_tensor(size, dtype=torch.int64).item())
+        torch._check(symbol >= 1)
+        return symbol
+
+    return span._replace(side=plain(span.side), tiles=plain(span.tiles))
+
+
 class Graph(nn.Module):
     """The model's own scoring path, behind the decoder's tiling and resizing."""
 
@@ -58,7 +72,7 @@ class Graph(nn.Module):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         height, width, _ = image.shape
         preprocessing = self.model.card.preprocessing
-        across, down = tile_spans(width, height, preprocessing, torch.sym_min)
+        across, down = map(_with_plain_sizes, tile_spans(width, height, preprocessing, torch.sym_min))
         planes = image.permute(2, 0, 1)
         for span in (across, down):  # Pillow rounds after each pass
             windows = planes[..., tile_starts(span)[:, None] + torch.arange(span.side)].double()
