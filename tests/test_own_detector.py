@@ -6,11 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
-from pictures import fill_shapes, rows
+from pictures import fill_shapes, picture, rows
 from project import environment, repro, run, stages_run
 from ruamel.yaml import YAML
 
+from coreshift import Detector
 from coreshift.app.cli import main
 from coreshift.app.projects import edit_params
 from coreshift.storage.layout import Layout
@@ -19,6 +22,7 @@ from coreshift.storage.store import Store
 PAGE = (Path(__file__).parents[1] / "docs" / "own-detector.md").read_text()
 DETECTOR, EXTERNAL = re.findall(r"(?s)```python\n(.*?)```", PAGE)
 (SETTINGS,) = re.findall(r"(?s)```yaml\n(.*?)```", PAGE)
+OFFSETS = '(features["colours"] - self.centre)'  # in the example's scorer
 
 
 def test_one_new_file_runs_through_dvc_and_editing_it_reruns_it_alone(project):
@@ -48,6 +52,38 @@ def test_scores_made_elsewhere_join_the_report_if_they_are_whole(project, capsys
     table.write_text("\n".join(table.read_text().splitlines()[:-1]))
     assert main(["stage", "report"]) == 1
     assert "lacks 1 image(s) of `shifted`" in capsys.readouterr().err
+
+
+def export_with(name, old, new):
+    """Fit and export the example with a piece of its code replaced. Return the exit status."""
+    assert old in DETECTOR
+    Path(f"{name}.py").write_text("import torch\n" + DETECTOR.replace(old, new))
+    fill_shapes("good", 20)
+    assert main(["fit", "good", "--detector", name, "--out", "model"]) == 0
+    return main(["export", "model", "--detector", name, "--out", "model.onnx"])
+
+
+def test_a_detector_that_branches_on_the_number_of_tiles_is_exported(here):
+    distances = 'torch.cdist(features["colours"], torch.diag(self.centre))'
+    assert export_with("distant_colours", OFFSETS, distances) == 0
+    image = np.asarray(picture(0, (400, 70)))
+    (score,) = onnxruntime.InferenceSession("model.onnx").run(["score"], {"image": image})
+    np.testing.assert_allclose(score, Detector.load("model", detector="distant_colours").score([image]), rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("counted_colours", ".flatten(1)", ".reshape(len(pixels), -1)", "ONNXRuntimeError"),
+        ("special_colours", OFFSETS, f"torch.special.bessel_j0{OFFSETS}", "bessel_j0"),
+    ],
+)
+def test_a_detector_that_cannot_be_exported_gets_advice_and_the_cause(here, capsys, name, old, new, cause):
+    assert export_with(name, old, new) == 1
+    advice, _, given_cause = capsys.readouterr().err.partition("The cause: ")
+    assert "`x.shape[0]` in place of `len(x)`" in advice
+    assert cause in given_cause
+    assert not Path("model.onnx").exists()
 
 
 def test_a_model_imports_its_detector_only_if_the_user_names_or_installs_it(here):

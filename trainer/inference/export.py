@@ -44,7 +44,7 @@ def resampling(length: int, size: int) -> Tensor:
 def _with_plain_sizes(span: Span) -> Span:
     """The same span, with sizes that the tracer sees as new symbols.
 
-    It would otherwise simplify their long formulas again at every layer, which doubles the time of an export.
+    It would otherwise simplify their long formulas again at each step, which takes a quarter of an export's time.
     """
 
     def plain(size: int) -> int:
@@ -72,7 +72,8 @@ class Graph(nn.Module):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         height, width, _ = image.shape
         preprocessing = self.model.card.preprocessing
-        across, down = map(_with_plain_sizes, tile_spans(width, height, preprocessing, torch.sym_min))
+        spans = tile_spans(width, height, preprocessing, torch.sym_min)
+        across, down = map(_with_plain_sizes, spans)
         planes = image.permute(2, 0, 1)
         for span in (across, down):  # Pillow rounds after each pass
             windows = planes[..., tile_starts(span)[:, None] + torch.arange(span.side)].double()
@@ -80,6 +81,8 @@ class Graph(nn.Module):
             planes = resized.movedim(1, -1)
         # (3, size, tiles down, size, tiles across) to (tiles, 3, size, size)
         pixels = planes.permute(2, 4, 0, 3, 1).flatten(0, 1).float() / 255
+        # The detector gets the count by its formula: code that branches on it, as `torch.cdist` does, needs its value.
+        pixels = pixels[torch.arange(spans[0].tiles * spans[1].tiles)]
 
         features = self.encoder.encode(pixels)
         score = self.model.fusion.image_score(self.model.tile_scores(features))[None]
@@ -108,9 +111,15 @@ def export(model: Model, out: Path) -> float:
     model = replace(model, embedder=Embedder(copy.deepcopy(model.embedder.encoder).cpu(), Hardware("cpu", bf16=False)))
     probes = _probes()
     with replacing_output(out) as new:
-        _write(model, probes[0], new)
-        session = onnxruntime.InferenceSession(new, providers=["CPUExecutionProvider"])
-        outputs = [session.run(None, {"image": probe}) for probe in probes]
+        try:
+            _write(model, probes[0], new)
+        except torch.onnx.OnnxExporterError as failure:
+            raise _unexportable(out, failure.__cause__ or failure) from failure
+        try:
+            session = onnxruntime.InferenceSession(new, providers=["CPUExecutionProvider"])
+            outputs = [session.run(None, {"image": probe}) for probe in probes]
+        except Exception as failure:  # onnxruntime's errors have no base class of their own
+            raise _unexportable(out, failure) from failure
         found = torch.tensor([float(output[0][0]) for output in outputs])
         expected = torch.tensor([result.score for _, result in predict(model, named_images(probes), [])])
         error = float(((found - expected).abs() / expected.abs().clamp(min=1e-3)).max())
@@ -120,6 +129,13 @@ def export(model: Model, out: Path) -> float:
                 f"The exported graph disagrees with the model (scores by {error:.2%}), so {out} was not written."
             )
     return error
+
+
+def _unexportable(out: Path, cause: BaseException) -> CoreshiftError:
+    return CoreshiftError(
+        f"This detector cannot be exported, so {out} was not written. It may use only operations that ONNX has, and "
+        f"`x.shape[0]` in place of `len(x)`, which is exported as a constant. The cause: {cause}"
+    )
 
 
 def _write(model: Model, example: Pixels, file: Path) -> None:
