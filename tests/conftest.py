@@ -19,6 +19,8 @@ from coreshift.config.params import change, defaults
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["DVC_NO_ANALYTICS"] = "1"
+OFFLINE = ["--disable-background-networking", "--disable-component-update"]
+OFFLINE += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 ENTRY = """
 mine:
   main: {root: data/raw/a, normal: good, novel: bad}
@@ -104,6 +106,17 @@ def original(fit, tmp_path_factory):
 def model(original, here):
     """A `knn` model of discs, in the working folder as `model`."""
     return Path(shutil.copytree(original, "model"))
+
+
+@pytest.fixture
+def page():
+    """A browser's page that can reach only files and loopback."""
+    from playwright.sync_api import sync_playwright
+
+    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=browser, args=OFFLINE).new_page()
 
 
 @pytest.fixture(scope="session")

@@ -1,24 +1,12 @@
 """The review page, in a real browser."""
 
-import shutil
 from pathlib import Path
 
-import pytest
 from pictures import fill_shapes, picture, rows, save
-from playwright.sync_api import sync_playwright
 
 from coreshift.app.cli import main
 
 AWKWARD = 'a "b", <img src=x onerror=alert(1)> <!--<script> é.png'
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
-
-
-@pytest.fixture
-def page():
-    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=browser, args=OFFLINE).new_page()
 
 
 def test_marks_survive_a_reload_and_their_file_teaches_the_model(model, page, capsys):

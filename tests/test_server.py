@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from importlib.metadata import version
 
 import httpx
 import numpy as np
@@ -79,6 +80,16 @@ def test_the_documentation_needs_no_other_host_and_other_names_are_refused(clien
     assert client.get("/health", headers={"Host": "example.org"}).status_code == 400
 
 
+def test_the_documentation_lists_the_routes_in_a_browser(client, page):
+    hosts = set()
+    page.on("request", lambda request: hosts.add(httpx.URL(request.url).host))
+    page.goto(str(client.base_url.join("/docs")))
+    routes = page.locator(".opblock-summary-path")
+    routes.first.wait_for()
+    assert routes.all_text_contents() == ["/health", "/predict"]
+    assert hosts == {"127.0.0.1"}
+
+
 def test_waiting_requests_share_a_batch(model, monkeypatch):
     loaded, sizes, encode = Detector.load("model").model_, [], Embedder.encode
     monkeypatch.setattr(Embedder, "encode", lambda self, tiles: sizes.append(len(tiles)) or encode(self, tiles))
@@ -92,6 +103,11 @@ def test_waiting_requests_share_a_batch(model, monkeypatch):
 
     asyncio.run(five_at_once())
     assert sizes == [5]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_server_starts_without_warnings_and_names_the_products_version(model):
+    assert server.make_app(Detector.load(model).model_).openapi()["info"]["version"] == version("coreshift")
 
 
 def test_answers_are_not_held_back_to_fill_a_packet(model, monkeypatch):

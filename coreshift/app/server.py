@@ -6,12 +6,16 @@ import socket
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated, Any
 
+import fastapi_offline
 import uvicorn
 from fastapi import FastAPI, HTTPException, Query, Request
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
-from fastapi_offline import FastAPIOffline
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
@@ -28,6 +32,8 @@ UPLOAD_SECONDS = 60
 DECODING_THREADS = 2  # an image at the decoder's limit takes about a gigabyte
 DRIFT_WINDOW = 64  # images
 MAP_SIDE = 256  # the longer side of a map in JSON, at most
+DOCUMENTATION = Path(__file__).with_name("server_docs.html")
+SWAGGER_UI = Path(fastapi_offline.__file__).with_name("static")
 IMAGE_BODY = {
     "required": True,
     "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
@@ -126,8 +132,13 @@ def make_app(model: Model) -> FastAPI:
         yield
         scoring.cancel()
 
-    options = {"validatorUrl": None}  # Swagger UI would otherwise ask its makers' site about our schema
-    app: FastAPI = FastAPIOffline(title="coreshift", lifespan=lifespan, redoc_url=None, swagger_ui_parameters=options)
+    # FastAPI's own documentation page loads Swagger UI from another host.
+    app = FastAPI(title="coreshift", version=version("coreshift"), lifespan=lifespan, docs=None)
+    app.mount("/swagger", StaticFiles(directory=SWAGGER_UI))
+
+    @app.get("/docs", include_in_schema=False)
+    async def documentation() -> FileResponse:
+        return FileResponse(DOCUMENTATION)
 
     @app.get("/health")
     async def health() -> Health:
