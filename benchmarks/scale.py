@@ -28,7 +28,8 @@ SMALL = {
     "pair.size": 64,
     "saliency.size": 64,
     "aood.variants": 2,
-    "train.cts": {"size": 32, "epochs": 1, "max_steps": None},
+    # A whole student, since a shared one reads only its pool.
+    "train.cts": {"backbone": "resnet18.tv_in1k", "student": "pretrained", "size": 32, "epochs": 1, "max_steps": None},
 }
 
 

@@ -2,20 +2,25 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from pairs import build
-from pictures import fill_shapes
+from pictures import fill_shapes, picture
 from safetensors.torch import load_file
 from sections import scoring as scoring_settings
 from sections import training as training_settings
 
+from coreshift import Detector
 from coreshift.config.params import defaults
 from coreshift.errors import CoreshiftError
+from coreshift.images.decode import decode
+from coreshift.pipeline.aood.crafting import Craft
 from coreshift.pipeline.aood.saliency import build_saliency
 from coreshift.pipeline.aood.twins import build_aood
 from coreshift.storage.cache import Cache
 from coreshift.storage.layout import Layout
+from coreshift.storage.store import RowSet, Store
 from coreshift.trainer.detectors import Objective
 from coreshift.trainer.detectors.cvt import CvtObjective
 from coreshift.trainer.embedding import stored
@@ -26,6 +31,7 @@ from coreshift.trainer.report.results import read_run
 from coreshift.trainer.runs import Run
 from coreshift.trainer.training import loop
 from coreshift.trainer.training import train as training
+from coreshift.trainer.training.batches import Batches
 
 
 @pytest.fixture
@@ -72,6 +78,46 @@ def test_streaming_gives_the_weights_of_resident_data_and_another_seed_does_not(
     resident = weights(run("cts"))
     torch.testing.assert_close(weights(run("cts", memory_gb=1e-9)), resident, rtol=0, atol=0)
     assert not torch.equal(weights(run("cts", seed=1))["student.head.weight"], resident["student.head.weight"])
+
+
+@pytest.mark.parametrize("memory_gb", [1, 1e-9])
+def test_a_shared_student_reads_only_a_pool_that_its_seed_draws(run, monkeypatch, memory_gb):
+    def twins_read(**changes):
+        read, take = set(), RowSet.take
+
+        def spy(self, rows):
+            read.update(rows if "boxes" in self.columns else ())
+            return take(self, rows)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(RowSet, "take", spy)
+            training.train(run("cts", memory_gb=memory_gb, pool=10, **changes))
+        return read
+
+    first, second = twins_read(seed=0), twins_read(seed=1)
+    assert len(first) == len(second) == 10
+    assert first != second
+    assert twins_read(student="fresh") == set(range(64))
+
+
+def test_a_batch_holds_the_chosen_images_each_beside_its_own_twin(run):
+    images, twins = (Store(Layout("mine").store(name))["train"] for name in ("train", "aood"))
+    chosen = [3, 17, 18, 60]
+    stored = zip(images.take(chosen), twins.take(chosen), strict=True)
+    expected = {image.tobytes(): [twin.tobytes() for twin in own] for image, own in stored}
+    (batch,) = Batches(images, twins, chosen, 64, 4, 1e9, "cpu").epoch(torch.Generator())
+    for image, twin in zip(*batch, strict=True):
+        assert twin.numpy().tobytes() in expected.pop(image.numpy().tobytes())
+    assert not expected
+
+
+def test_fit_crafts_twins_only_for_the_tiles_of_the_pool(tiny, here, monkeypatch):
+    strips, crafted, one = [np.asarray(picture(seed, (192, 64))) for seed in range(40)], [], Craft.one
+    monkeypatch.setattr(Craft, "one", lambda self, material: crafted.append(material.image) or one(self, material))
+    preprocessing = Detector("cts", settings=tiny | {"train.cts.pool": 12}).fit(strips).model_.card.preprocessing
+    numbers = {tile.tobytes(): n for strip in strips for n, tile in enumerate(decode(strip, preprocessing).tiles)}
+    assert len({tile.tobytes() for tile in crafted}) == len(crafted) == 12
+    assert len({numbers[tile.tobytes()] for tile in crafted}) > 1  # each is a real tile, and not all are a first one
 
 
 @pytest.mark.parametrize(("detector", "kind"), [("cts", Objective), ("cvt", CvtObjective)])

@@ -2,11 +2,16 @@
 
 import math
 import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from coreshift.config.params import Params
 from coreshift.config.schema import Settings
+from coreshift.images import Pixels
 from coreshift.storage.hashing import array_digest
 from coreshift.storage.layout import Layout
 from coreshift.storage.store import Columns, write_store
@@ -14,7 +19,7 @@ from coreshift.trainer.calibration.conformal import images_needed
 from coreshift.trainer.detectors import Encoder
 from coreshift.trainer.embedding.given import GivenSet
 from coreshift.trainer.runs import Run
-from coreshift.trainer.training.train import train
+from coreshift.trainer.training.train import rows_to_train_on, train
 
 
 def hold_out(given: GivenSet, params: Params) -> tuple[GivenSet, GivenSet]:
@@ -32,7 +37,7 @@ def train_encoder(given: GivenSet, params: Params, settings: Settings) -> Encode
             compute = compute.model_copy(update={"cache": Path(scratch)})
         layout = Layout("images", Path(scratch))
         run = Run(layout, params.detectors[0], params.seeds[0], settings, params.train.precision, compute)
-        _write_store(given, layout)
+        _write_store(given, rows_to_train_on(run, given.rows), layout)
         if run.spec.uses_twins:
             from coreshift.pipeline.aood.saliency import build_saliency
             from coreshift.pipeline.aood.twins import build_aood
@@ -45,14 +50,24 @@ def train_encoder(given: GivenSet, params: Params, settings: Settings) -> Encode
         return run.load_encoder()
 
 
-def _write_store(given: GivenSet, layout: Layout) -> None:
-    rows = [(image, tile) for image in given.members for tile in range(image.tile_count)]
+def _write_store(given: GivenSet, rows: list[int], layout: Layout) -> None:
+    """Only these rows of the set are stored, so that no twin is crafted in vain."""
+    every = [(place, tile) for place, member in enumerate(given.members) for tile in range(member.tile_count)]
+    chosen = [every[row] for row in rows]
     columns: Columns = {
-        "path": [image.named.name for image, _ in rows],
-        "sha256": [image.pixels for image, _ in rows],
-        "tile": [tile for _, tile in rows],
-        "pixels": [array_digest(tile) for image in given for tile in image.tiles],
+        "path": [given.members[place].named.name for place, _ in chosen],
+        "sha256": [given.members[place].pixels for place, _ in chosen],
+        "tile": [tile for _, tile in chosen],
+        "pixels": [],
     }
+
+    def tiles() -> Iterator[Pixels]:
+        by_image = {place: [tile for _, tile in own] for place, own in groupby(chosen, itemgetter(0))}
+        images = replace(given, members=[given.members[place] for place in by_image])
+        for image, own in zip(images, by_image.values(), strict=True):
+            columns["pixels"] += map(array_digest, image.tiles[own])
+            yield from image.tiles[own]
+
     side = given.preprocessing.size
     with write_store(layout.store("train"), {"preprocessing": given.preprocessing.model_dump()}) as store:
-        store.add("train", (len(rows), side, side, 3), (tile for image in given for tile in image.tiles), columns)
+        store.add("train", (len(rows), side, side, 3), tiles(), columns)

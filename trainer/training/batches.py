@@ -14,11 +14,13 @@ BLOCK = 16  # rows that are read together
 
 
 class Batches:
-    """Images and their twins at `size`. They stay on the device if they fit in `budget` bytes."""
+    """The `chosen` rows of images and their twins, at `size`. They stay on the device if they fit in `budget` bytes."""
 
-    def __init__(self, images: RowSet, twins: RowSet | None, size: int, batch: int, budget: float, device: str) -> None:
+    def __init__(
+        self, images: RowSet, twins: RowSet | None, chosen: list[int], size: int, batch: int, budget: float, device: str
+    ) -> None:
         self.images, self.twins, self.size, self.device = images, twins, size, device
-        self.count = len(images)
+        self.chosen, self.count = torch.tensor(chosen), len(chosen)
         # Even batches: no last batch of one image, which batch norm cannot take.
         self.steps = max(1, min(math.ceil(self.count / batch), self.count // 2))
         self.variants = twins.shape[1] if twins else 0
@@ -55,9 +57,10 @@ class Batches:
         width = 1 + (self.variants if variant is None else bool(self.twins))
         loaded = torch.empty((len(rows), width, self.size, self.size, 3), dtype=torch.uint8)
         for block in torch.arange(len(rows)).split(BLOCK):
-            parts = [torch.from_numpy(self.images.take(rows[block].tolist()))[:, None]]
+            stored = self.chosen[rows[block]].tolist()
+            parts = [torch.from_numpy(self.images.take(stored))[:, None]]
             if self.twins:
-                twins = torch.from_numpy(self.twins.take(rows[block].tolist()))
+                twins = torch.from_numpy(self.twins.take(stored))
                 parts.append(twins if variant is None else twins[torch.arange(len(block)), variant[block], None])
             pixels = to_float(torch.cat(parts, 1).flatten(0, 1), self.size)
             loaded[block] = (255 * pixels).round().byte().permute(0, 2, 3, 1).unflatten(0, (len(block), width))

@@ -7,7 +7,7 @@ import torch
 from coreshift.errors import CoreshiftError
 from coreshift.nn.backbones import weights_digest
 from coreshift.storage.csv_files import write_csv
-from coreshift.storage.hashing import code_digest, digest
+from coreshift.storage.hashing import code_digest, digest, generator
 from coreshift.storage.store import Store
 from coreshift.storage.tensors import write_tensors
 from coreshift.trainer.detectors import TrainedEncoder
@@ -35,19 +35,28 @@ def train(run: Run) -> None:
         run.cache.remove(checkpoint)
 
 
+def rows_to_train_on(run: Run, count: int) -> list[int]:
+    """Of a set of `count` rows, all or as many as the encoder wants, in the set's order."""
+    assert issubclass(run.spec.encoder, TrainedEncoder)
+    most = run.spec.encoder.most_images(run.given_settings)
+    return sorted(generator(run.seed, "rows to train on").permutation(count)[:most].tolist())
+
+
 def _optimise(encoder: TrainedEncoder[Any], run: Run) -> tuple[loop.History, str]:
     """Return each epoch's losses, and the key of the run's checkpoint."""
     settings, hardware = run.settings, run.hardware
     images = run.training_store["train"]
     if len(images) < 2:
         raise CoreshiftError(f"`{run.detector}` needs at least 2 training images. Add more.")
-    objective = encoder.objective(len(images))
+    rows = rows_to_train_on(run, len(images))
+    objective = encoder.objective(len(rows))
     aood = _twins(run) if encoder.uses_twins else None
     data = (run.training_store.digest, aood and aood.digest, weights_digest(settings.weights))
     code = (encoder_digest(run.spec, run.detector), code_digest(__package__))
     checkpoint = digest("checkpoint", run.name, settings, hardware, ranks.count(), data, code)
     twins = aood["train"] if aood else None
-    batches = Batches(images, twins, settings.size, settings.batch, run.compute.memory_gb * 1e9, hardware.device)
+    budget = run.compute.memory_gb * 1e9
+    batches = Batches(images, twins, rows, settings.size, settings.batch, budget, hardware.device)
     return loop.train(objective, batches, settings, hardware, run.seed, run.cache, checkpoint), checkpoint
 
 

@@ -37,7 +37,10 @@ class Encoder[SettingsT: Settings](nn.Module):
         return settings
 
     def encode(self, pixels: Tensor) -> Features:
-        """Features of (n, 3, size, size) RGB pixels in [0, 1]. A row must not depend on the other images."""
+        """Features of (n, 3, size, size) RGB pixels in [0, 1]. A row must not depend on the other images.
+
+        The pixels are laid out channels-last, so use `reshape` in place of `view`.
+        """
         raise NotImplementedError
 
     def encode_for_maps(self, pixels: Tensor) -> Features:
@@ -72,6 +75,11 @@ class TrainedEncoder[SettingsT: LoopSettings](Encoder[SettingsT]):
     """An encoder that the shared loop trains. It has seen the training images, so held-out ones calibrate it."""
 
     uses_twins: ClassVar[bool] = False  # whether the pipeline must craft A-OOD twins for it
+
+    @classmethod
+    def most_images(cls, settings: SettingsT) -> int | None:
+        """How many images it trains on, drawn at random from a larger set. None is all of them."""
+        return None
 
     def objective(self, count: int) -> Objective:
         """How to train on `count` images."""

@@ -48,6 +48,10 @@ class CtsEncoder(TrainedEncoder[CtsTraining]):
         may_zoom = settings.student == "shared" and preprocessing.looking_for != "defects"
         return settings.model_copy(update={"silhouette": may_zoom and focus.show_small_objects(sample)})
 
+    @classmethod
+    def most_images(cls, settings: CtsTraining) -> int | None:
+        return settings.pool if settings.student == "shared" else None
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.trunk.eval()
