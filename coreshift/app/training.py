@@ -4,8 +4,6 @@ import math
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ from coreshift.storage.layout import Layout
 from coreshift.storage.store import Columns, write_store
 from coreshift.trainer.calibration.conformal import images_needed
 from coreshift.trainer.detectors import Encoder
-from coreshift.trainer.embedding.given import GivenSet
+from coreshift.trainer.embedding.given import GivenSet, Member
 from coreshift.trainer.runs import Run
 from coreshift.trainer.training.train import rows_to_train_on, train
 
@@ -52,22 +50,29 @@ def train_encoder(given: GivenSet, params: Params, settings: Settings) -> Encode
 
 def _write_store(given: GivenSet, rows: list[int], layout: Layout) -> None:
     """Only these rows of the set are stored, so that no twin is crafted in vain."""
-    every = [(place, tile) for place, member in enumerate(given.members) for tile in range(member.tile_count)]
-    chosen = [every[row] for row in rows]
+    chosen = list(_tiles_by_image(given, rows))
+    images = replace(given, members=[member for member, _ in chosen])
     columns: Columns = {
-        "path": [given.members[place].named.name for place, _ in chosen],
-        "sha256": [given.members[place].pixels for place, _ in chosen],
-        "tile": [tile for _, tile in chosen],
+        "path": [member.named.name for member, tiles in chosen for _ in tiles],
+        "sha256": [member.pixels for member, tiles in chosen for _ in tiles],
+        "tile": [tile for _, tiles in chosen for tile in tiles],
         "pixels": [],
     }
 
-    def tiles() -> Iterator[Pixels]:
-        by_image = {place: [tile for _, tile in own] for place, own in groupby(chosen, itemgetter(0))}
-        images = replace(given, members=[given.members[place] for place in by_image])
-        for image, own in zip(images, by_image.values(), strict=True):
-            columns["pixels"] += map(array_digest, image.tiles[own])
-            yield from image.tiles[own]
+    def pixels() -> Iterator[Pixels]:
+        for image, (_, tiles) in zip(images, chosen, strict=True):
+            columns["pixels"] += map(array_digest, image.tiles[tiles])
+            yield from image.tiles[tiles]
 
     side = given.preprocessing.size
     with write_store(layout.store("train"), {"preprocessing": given.preprocessing.model_dump()}) as store:
-        store.add("train", (len(rows), side, side, 3), tiles(), columns)
+        store.add("train", (len(rows), side, side, 3), pixels(), columns)
+
+
+def _tiles_by_image(given: GivenSet, rows: list[int]) -> Iterator[tuple[Member, list[int]]]:
+    """Each image that has one of these rows, with the numbers of those tiles within it."""
+    wanted, first_row = set(rows), 0
+    for member in given.members:
+        if tiles := [tile for tile in range(member.tile_count) if first_row + tile in wanted]:
+            yield member, tiles
+        first_row += member.tile_count
