@@ -17,7 +17,7 @@ experiments:
   setup-a:
     tables: [setups]
     label: "A: no twins, no head"
-    params: {<<: &setup {<<: *cts, pairs: [wbc, digits, brain], seeds: [0]}, train.cts.loss: ts, train.cts.head: none}
+    params: {<<: &setup {<<: *cts, pairs: [wbc, digits, brain]}, train.cts.loss: ts, train.cts.head: none}
   setup-b:
     tables: [setups]
     label: "B: no head"
