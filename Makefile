@@ -11,8 +11,9 @@ all: install
 install: .venv/installed
 
 # Most tests keep one core busy, so the files run side by side with one thread each.
+# They run in order of name: xdist would leave those with few, long tests to the end, and the other cores idle.
 test: install
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	.venv/bin/ruff check .
